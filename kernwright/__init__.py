@@ -1,0 +1,40 @@
+"""Generates, checks and tunes neural-network kernels for OpenCL and OpenGL ES devices."""
+
+from kernwright import ops, tuner
+from kernwright.api.describing import describe
+from kernwright.api.tuning import autotune, configs, prepare, tune
+from kernwright.core.errors import (
+    DatabaseError,
+    DeviceError,
+    InvalidArgumentError,
+    KernwrightError,
+    NotTunedError,
+    TuningError,
+    UnsupportedError,
+)
+from kernwright.core.tensor import TensorSpec
+from kernwright.runtime.constant import constant
+from kernwright.runtime.devices import devices, get_device
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DatabaseError",
+    "DeviceError",
+    "InvalidArgumentError",
+    "KernwrightError",
+    "NotTunedError",
+    "TensorSpec",
+    "TuningError",
+    "UnsupportedError",
+    "autotune",
+    "configs",
+    "constant",
+    "describe",
+    "devices",
+    "get_device",
+    "ops",
+    "prepare",
+    "tune",
+    "tuner",
+]

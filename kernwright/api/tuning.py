@@ -1,0 +1,116 @@
+"""configs, tune, prepare and autotune. The tuner loads only when something is tuned."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from contextvars import ContextVar
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from kernwright.core.errors import invalid
+from kernwright.core.problem import Problem
+from kernwright.core.space import Config
+from kernwright.operators.variants import Variants
+from kernwright.runtime.backend import Device
+from kernwright.runtime.choice import choose
+from kernwright.runtime.devices import get_device
+from kernwright.runtime.kernel import Kernel
+from kernwright.tuner.budget import Budget
+
+if TYPE_CHECKING:
+    from kernwright.tuner.rig import Rig
+    from kernwright.tuner.session import TuneResult
+
+DeviceLike = Device | str | int | None
+
+
+def configs(problem: Problem, device: DeviceLike = None) -> list[Config]:
+    """Every legal config, the default first."""
+    return Variants(_checked(problem), get_device(device).info).configs()
+
+
+def tune(
+    problem: Problem,
+    device: DeviceLike = None,
+    trials: int | None = None,
+    seconds: float | None = None,
+    seed: int = 0,
+    retune: bool = False,
+) -> "TuneResult":
+    """Finds the fastest right variant, and records it.
+
+    `trials` counts the distinct configs measured, earlier runs included. `seconds` bounds this call. With neither, the
+    search ends when it stops improving. `retune` sets earlier trials aside.
+    """
+    from kernwright.tuner.rig import LocalRig
+
+    budget = Budget(trials, seconds)
+    if not isinstance(seed, Integral) or seed < 0:
+        raise invalid("seed", seed, "a whole number that is not negative")
+    _checked(problem)
+    with LocalRig(get_device(device)) as rig:
+        return _tune_on(rig, problem, budget, int(seed), retune)
+
+
+def _tune_on(rig: "Rig", problem: Problem, budget: Budget, seed: int = 0, retune: bool = False) -> "TuneResult":
+    from kernwright.tuner.progress import progress_bar
+    from kernwright.tuner.session import Session
+
+    with progress_bar(problem.config_id) as watcher:
+        return Session(problem, rig, budget, seed, watcher).run(retune)
+
+
+def prepare(problem: Problem, device: DeviceLike = None, config: Config | None = None, strict: bool = False) -> Kernel:
+    """Builds the best known variant, or the one that `config` names. `strict` raises unless a tuned record exists."""
+    chosen, tuner = get_device(device), AUTOTUNER.get()
+    if tuner is not None and config is None:
+        tuner.ensure_tuned(_checked(problem), chosen)
+    return Kernel(_checked(problem), chosen, config, strict)
+
+
+class _Autotuner:
+    """Keeps its workers from one problem to the next."""
+
+    def __init__(self, trials: int | None, seconds: float | None) -> None:
+        Budget(trials, seconds)
+        self._trials, self._seconds = trials, seconds
+        self._rigs: dict[Any, Rig] = {}
+        self._lock = threading.Lock()
+
+    def ensure_tuned(self, problem: Problem, device: Device) -> None:
+        from kernwright.tuner.rig import LocalRig
+
+        with self._lock:
+            if choose(Variants(problem, device.info)).origin != "tuned":
+                rig = self._rigs.pop(device.address, None) or LocalRig(device)
+                try:
+                    _tune_on(rig, problem, Budget(self._trials, self._seconds))
+                except BaseException:
+                    rig.close()
+                    raise
+                self._rigs[device.address] = rig
+
+    def close(self) -> None:
+        for rig in self._rigs.values():
+            rig.close()
+
+
+AUTOTUNER: ContextVar[_Autotuner | None] = ContextVar("autotuner", default=None)
+
+
+@contextlib.contextmanager
+def autotune(seconds: float | None = None, trials: int | None = None) -> Iterator[None]:
+    """Calls in this block, on this thread, first tune what has no current record. Each problem gets the whole budget."""
+    tuner = _Autotuner(trials, seconds)
+    token = AUTOTUNER.set(tuner)
+    try:
+        yield
+    finally:
+        AUTOTUNER.reset(token)
+        tuner.close()
+
+
+def _checked(problem: Any) -> Problem:
+    if not isinstance(problem, Problem):
+        raise invalid("problem", problem, "what kernwright.describe returns")
+    return problem

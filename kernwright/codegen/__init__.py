@@ -1,0 +1,1 @@
+"""Turns templates into complete kernels, in OpenCL C or GLSL ES."""

@@ -1,0 +1,158 @@
+"""What differs between kernel languages: types, literals, ids, and how bytes get in and out of a buffer."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernwright.codegen.environment import macros
+from kernwright.codegen.view import View
+from kernwright.core.device_info import DeviceInfo
+from kernwright.core.dtypes import F16
+
+WIDTHS = (1, 2, 4, 8, 16)
+WORD = 4
+
+
+class Lane(NamedTuple):
+    """One element of a vector variable, or, at width 1, any scalar expression."""
+
+    text: str
+    width: int = 1
+    position: int = 0
+
+
+class Dialect(ABC):
+    """Writes one kernel, and collects the helper functions that it turns out to need.
+
+    Scalar types go by their OpenCL names. Memory is read in two steps: `fetch` gives a piece as it is stored, and
+    `decode` makes lanes of it. `encode` and `put` go the other way.
+    """
+
+    #: The template that holds the heading, the signature and this language's helper functions.
+    template: str
+    #: Goes before a helper function, and before a variable that is set once.
+    inline: str
+    const: str
+    barrier: str
+    local_id: str
+    group_id: str
+
+    def __init__(self, device: DeviceInfo) -> None:
+        self.device = device
+        self.helpers: dict[str, str] = {}
+
+    def helper(self, name: str, macro: str, *, template: str = "helpers.jinja", **arguments: Any) -> str:
+        """Defines `name` ahead of the kernel, once, from a macro, and returns the name."""
+        if name not in self.helpers:
+            self.helpers[name] = str(getattr(macros(template), macro)(self, name, **arguments))
+        return name
+
+    @abstractmethod
+    def type(self, scalar: str, width: int = 1) -> str: ...
+
+    @abstractmethod
+    def construct(self, scalar: str, width: int, parts: Sequence[str]) -> str:
+        """A vector made of parts. One scalar fills every lane."""
+
+    @abstractmethod
+    def convert(self, value: str, scalar: str, width: int = 1) -> str: ...
+
+    @abstractmethod
+    def swizzle(self, variable: str, width: int, positions: Sequence[int]) -> str: ...
+
+    @abstractmethod
+    def if_less(self, left: str, right: str, then: str, otherwise: str, width: int) -> str:
+        """Chooses lane by lane. All four are float vectors of this width."""
+
+    @abstractmethod
+    def function(self, name: str) -> str:
+        """The name of a built-in function that OpenCL calls `name`."""
+
+    @abstractmethod
+    def lane_type(self, view: View) -> str:
+        """The scalar type of the values that are loaded from the view, or stored to it."""
+
+    @abstractmethod
+    def can_access(self, view: View, width: int, alignment: int) -> bool:
+        """Whether one access can move `width` elements at an address with this alignment in bytes."""
+
+    @abstractmethod
+    def stored_type(self, view: View, width: int) -> tuple[str, int]:
+        """The scalar type and the width of a piece as it is stored."""
+
+    @abstractmethod
+    def fetch(self, view: View, address: str, width: int) -> str: ...
+
+    @abstractmethod
+    def put(self, view: View, address: str, width: int, stored: str) -> str: ...
+
+    @abstractmethod
+    def launch_size(self, items: int, local_size: int) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
+        """The grid and the local size that cover `items` work-items."""
+
+    def binding_count(self, buffers: Sequence[View]) -> int:
+        """How many of the device's buffer slots the kernel takes."""
+        return len(buffers)
+
+    def literal(self, value: float, scalar: str = "float") -> str:
+        if scalar == "float":
+            return f"{np.float32(value)!s}f"
+        return f"{int(value)}{'u' if scalar in ('uint', 'ulong') else ''}"
+
+    def splat(self, value: float, scalar: str, width: int) -> str:
+        return self.construct(scalar, width, [self.literal(value, scalar)])
+
+    def lane(self, variable: str, width: int, position: int) -> str:
+        return variable if width == 1 else self.swizzle(variable, width, [position])
+
+    def gather(self, scalar: str, lanes: Sequence[Lane]) -> str:
+        """The shortest expression for a vector of these lanes."""
+        if len(set(lanes)) == 1:
+            return self.construct(scalar, len(lanes), [self.lane(*lanes[0])])
+        parts = []
+        for (text, width), group in itertools.groupby(lanes, key=lambda lane: lane[:2]):
+            positions = [lane.position for lane in group]
+            while positions:
+                count = 1 if width == 1 else max(size for size in WIDTHS if size <= len(positions))
+                taken, positions = positions[:count], positions[count:]
+                parts.append(text if taken == list(range(width)) else self.swizzle(text, width, taken))
+        return parts[0] if len(parts) == 1 else self.construct(scalar, len(lanes), parts)
+
+    def stored_fill(self, view: View, width: int) -> str:
+        """A stored piece whose every element is the view's fill."""
+        scalar, count = self.stored_type(view, width)
+        per_lane = width // count
+        bits = sum(view.fill << (8 * view.itemsize * position) for position in range(per_lane))
+        return self.splat(bits - 256 if scalar == "char" and bits > 127 else bits, scalar, count)
+
+    def decode(self, view: View, stored: str, width: int) -> str:
+        scalar, count = self.stored_type(view, width)
+        lanes = self.lane_type(view)
+        if view.dtype == F16:
+            name = f"from_half{width}" if width > 1 else "from_half"
+            return f"{self.helper(name, 'from_half', template=self.template, view=view, width=width)}({stored})"
+        if count < width or (scalar == "uint" and view.dtype == np.int8):
+            value = f"{self.helper(f'unpack_{view.dtype.name}x{width}', 'unpack', view=view, width=width)}({stored})"
+        else:
+            value = stored if scalar == lanes else self.convert(stored, lanes, width)
+        return f"({value} - {view.zero_point})" if view.zero_point else value
+
+    def encode(self, view: View, value: str, width: int) -> str:
+        scalar, count = self.stored_type(view, width)
+        if view.dtype == F16:
+            name = f"to_half{width}" if width > 1 else "to_half"
+            return f"{self.helper(name, 'to_half', template=self.template, view=view, width=width)}({value})"
+        if count < width:
+            return f"{self.helper(f'pack_{view.dtype.name}x{width}', 'pack', view=view, width=width)}({value})"
+        return value if scalar == self.lane_type(view) else self.convert(value, scalar, width)
+
+
+def round_up(value: int, step: int) -> int:
+    return -(-value // step) * step
+
+
+def ceil_div(value: int, step: int) -> int:
+    return -(-value // step)

@@ -1,0 +1,98 @@
+"""GLSL ES 3.10. It has no pointers and no narrow types, so buffers are arrays of words."""
+
+from collections.abc import Sequence
+
+from kernwright.codegen.dialect import WORD, Dialect, ceil_div
+from kernwright.codegen.view import View
+from kernwright.core.device_info import DeviceInfo
+from kernwright.core.dtypes import F32, FLOATS, S32
+from kernwright.core.errors import UnsupportedError
+
+_VECTORS = {"float": "vec", "int": "ivec", "uint": "uvec"}
+
+
+class GLSL(Dialect):
+    template = "dialects/glsl.jinja"
+    inline = ""
+    const = ""  # GLSL ES keeps const for values that are known when it compiles
+    barrier = "memoryBarrierShared();\nbarrier();"
+    local_id = "gl_LocalInvocationID.x"
+    group_id = "gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x"
+
+    def __init__(self, device: DeviceInfo) -> None:
+        super().__init__(device)
+        #: Per buffer, the arrays through which it is accessed, with their types. They share one binding.
+        self.arrays: dict[str, dict[str, str]] = {}
+
+    def type(self, scalar: str, width: int = 1) -> str:
+        if scalar not in _VECTORS:
+            raise UnsupportedError("OpenGL ES has no 64-bit integers, so it cannot index a tensor this large")
+        return f"{_VECTORS[scalar]}{width}" if width > 1 else scalar
+
+    def construct(self, scalar: str, width: int, parts: Sequence[str]) -> str:
+        return f"{self.type(scalar, width)}({', '.join(parts)})" if width > 1 else parts[0]
+
+    def convert(self, value: str, scalar: str, width: int = 1) -> str:
+        return f"{self.type(scalar, width)}({value})"
+
+    def swizzle(self, variable: str, width: int, positions: Sequence[int]) -> str:
+        return f"{variable}.{''.join('xyzw'[position] for position in positions)}"
+
+    def if_less(self, left: str, right: str, then: str, otherwise: str, width: int) -> str:
+        if width == 1:
+            return f"{left} < {right} ? {then} : {otherwise}"
+        return f"mix({otherwise}, {then}, lessThan({left}, {right}))"
+
+    def function(self, name: str) -> str:
+        return {"rsqrt": "inversesqrt", "fabs": "abs", "fmax": "max", "fmin": "min"}.get(name, name)
+
+    def lane_type(self, view: View) -> str:
+        return "uint" if view.bits else "float" if view.dtype in FLOATS else "int"
+
+    def can_access(self, view: View, width: int, alignment: int) -> bool:
+        return not view.local and WORD <= width * view.itemsize <= alignment
+
+    def stored_type(self, view: View, width: int) -> tuple[str, int]:
+        scalar = {F32: "float", S32: "int"}.get(view.dtype, "uint")
+        return scalar, ceil_div(width * view.itemsize, WORD)
+
+    def fetch(self, view: View, address: str, width: int) -> str:
+        if view.local:
+            return self.construct(self.stored_type(view, width)[0], width, self._shared_places(view, address, width))
+        if width * view.itemsize < WORD:
+            return f"{self._part_of_word(view, 'read_part')}({view.name}_offset + {address})"
+        return self._place(view, address, width)
+
+    def put(self, view: View, address: str, width: int, stored: str) -> str:
+        if view.local:
+            places = enumerate(self._shared_places(view, address, width))
+            return "\n".join(f"{place} = {self.lane(stored, width, lane)};" for lane, place in places)
+        if width * view.itemsize < WORD:
+            return f"{self._part_of_word(view, 'write_part')}({view.name}_offset + {address}, {stored});"
+        return f"{self._place(view, address, width)} = {stored};"
+
+    @staticmethod
+    def _shared_places(view: View, address: str, width: int) -> list[str]:
+        return [f"{view.name}[{address}{f' + {lane}' if lane else ''}]" for lane in range(width)]
+
+    def _array(self, view: View, scalar: str, count: int) -> str:
+        name = f"{view.name}_by{count}" if count > 1 else view.name
+        self.arrays.setdefault(view.name, {})[name] = self.type(scalar, count)
+        return name
+
+    def _place(self, view: View, address: str, width: int) -> str:
+        array, element = self._array(view, *self.stored_type(view, width)), f"{view.name}_offset + {address}"
+        return f"{array}[({element}) >> {width.bit_length() - 1}]" if width > 1 else f"{array}[{element}]"
+
+    def _part_of_word(self, view: View, macro: str) -> str:
+        self._array(view, "uint", 1)
+        return self.helper(f"{macro}_of_{view.name}", macro, template=self.template, view=view)
+
+    def binding_count(self, buffers: Sequence[View]) -> int:
+        return sum(len(self.arrays[view.name]) for view in buffers)
+
+    def launch_size(self, items: int, local_size: int) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
+        """Folds the groups into rows, since one axis may hold as few as 65,535."""
+        groups = ceil_div(items, local_size)
+        rows = ceil_div(groups, self.device.max_groups or groups)
+        return (ceil_div(groups, rows) * local_size, rows), (local_size, 1)

@@ -1,0 +1,149 @@
+"""One kernel being written: the object that templates call `kernel`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernwright.codegen.access import Accessor
+from kernwright.codegen.dialect import Dialect
+from kernwright.codegen.environment import environment, indented, macros
+from kernwright.codegen.glsl import GLSL
+from kernwright.codegen.grid import Coordinates, Grid
+from kernwright.codegen.index import Index
+from kernwright.codegen.opencl import OpenCL
+from kernwright.codegen.output import Output
+from kernwright.codegen.view import View
+from kernwright.core.device_info import DeviceInfo
+from kernwright.core.epilogue import Epilogue
+from kernwright.core.errors import UnsupportedError
+from kernwright.core.plan import Argument, Launch
+from kernwright.core.problem import OUTPUT
+
+_DIALECTS: dict[str, type[Dialect]] = {"opencl": OpenCL, "gles": GLSL}
+# Leaves room for the work-items that round a grid up.
+_LARGEST_INT_INDEX = 2**31 - 2**20
+
+
+@dataclass(frozen=True)
+class KernelSpec:
+    """A template with everything that it is specialised to.
+
+    The template sees each view as an accessor under its key, the context, `kernel` and `dialect`. The view under
+    the key "y" gets the epilogue.
+    """
+
+    name: str
+    template: str
+    views: Mapping[str, View]
+    #: The work-items to launch.
+    items: int
+    local_size: int
+    #: The most elements that one access may move.
+    vector_width: int
+    context: Mapping[str, Any] = field(default_factory=dict)
+    epilogue: Epilogue = field(default_factory=Epilogue)
+    #: Buffers that may be the output's own memory, and so cannot be declared restrict.
+    aliased: tuple[str, ...] = ()
+    #: The code depends on the local size, as it does when a group shares local memory.
+    cooperative: bool = False
+    once: bool = False
+
+
+def render(spec: KernelSpec, device: DeviceInfo) -> Launch:
+    """Renders with 32-bit indices, and again with 64-bit ones if some address turns out not to fit."""
+    kernel = Kernel(spec, device, "int")
+    launch = kernel.launch()
+    return launch if kernel.largest_index <= _LARGEST_INT_INDEX else Kernel(spec, device, "long").launch()
+
+
+def launch_size(device: DeviceInfo, items: int, local_size: int) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
+    return _DIALECTS[device.api](device).launch_size(items, local_size)
+
+
+class Kernel:
+    def __init__(self, spec: KernelSpec, device: DeviceInfo, index_type: str) -> None:
+        self.spec, self.device = spec, device
+        self.dialect = _DIALECTS[device.api](device)
+        self.vector_width = spec.vector_width
+        self.index_type = self.dialect.type(index_type)
+        self.largest_index = spec.items
+        self.written: set[str] = set()
+        self._touched: dict[str, View] = {}
+        self._repeats = 1
+        self._loop_steps = 0
+
+    def launch(self) -> Launch:
+        spec = self.spec
+        accessors = {key: self.accessor(view) for key, view in spec.views.items()}
+        if OUTPUT in spec.views:
+            accessors[OUTPUT] = Output(self, spec.views[OUTPUT], spec.epilogue, spec.views)
+        template = environment().get_template(spec.template)
+        body = template.render({**spec.context, **accessors}, kernel=self, dialect=self.dialect)
+        source = indented(str(macros(self.dialect.template).source(self, body)))  # type: ignore[attr-defined]
+        self._check_limits()
+        arguments = tuple(Argument(kind, view.name) for view in self.buffers for kind in ("buffer", "offset"))  # type: ignore[arg-type]
+        return Launch(spec.name, source, arguments, *self.dialect.launch_size(spec.items, spec.local_size), spec.once)
+
+    @property
+    def buffers(self) -> list[View]:
+        """The global buffers that the body used, those that it writes last."""
+        used = [view for view in self._touched.values() if not view.local]
+        order = [view.name.removesuffix("_local") for view in self.spec.views.values()]
+        return sorted(used, key=lambda view: (view.name in self.written, order.index(view.name)))
+
+    @property
+    def local_arrays(self) -> list[View]:
+        return [view for view in self._touched.values() if view.local]
+
+    def accessor(self, view: View) -> Accessor:
+        return Accessor(self, view)
+
+    def touch(self, view: View, address: Index, writes: bool) -> None:
+        self._touched.setdefault(view.name, view)
+        if writes:
+            self.written.add(view.name)
+        # Terms are summed in turn, so no partial sum may overflow either.
+        reach = abs(address.constant) + sum(abs(by) * max(var.high, -var.low) for var, by in address.terms)
+        self.largest_index = max(self.largest_index, reach)
+
+    def let(self, name: str, value: Index | int, caller: Callable[[Index], str]) -> str:
+        """Names an index for the length of a call block."""
+        value = Index.of(value)
+        if not value.terms:
+            return caller(value)
+        named = Index.variable(name, value.low, value.high, value.multiple)
+        return f"{self.dialect.const}{self.index_type} {name} = {value};\n{caller(named)}"
+
+    def loop(self, name: str, count: int, step: int = 1, *, caller: Callable[[Index], str]) -> str:
+        """Repeats a call block for `range(0, count, step)`."""
+        trips = len(range(0, count, step))
+        if trips <= 1:
+            return f"{{\n{caller(Index())}}}\n" if trips else ""
+        self.largest_index = max(self.largest_index, count + step)
+        self._repeats *= trips
+        self._loop_steps += self._repeats
+        body = caller(Index.variable(name, 0, (trips - 1) * step, step))
+        self._repeats //= trips
+        advance = f"{name} += {step}" if step > 1 else f"{name}++"
+        return f"for ({self.index_type} {name} = 0; {name} < {count}; {advance}) {{\n{body}}}\n"
+
+    def tiles(self, grid: Grid, number: str, prefix: str = "", *, caller: Callable[[Coordinates], str]) -> str:
+        """Runs a call block on the tile of a grid that the unsigned variable `number` selects."""
+        declarations = grid.locate(self.dialect, self.index_type, number, prefix)
+        cases = grid.cases(grid.coordinates(prefix))
+        if len(cases) == 1:
+            return f"{declarations}\n\n{caller(cases[0][1])}"
+        branches = (f"{f'if ({test}) ' if test else ''}{{\n{caller(at)}}}" for test, at in cases)
+        return f"{declarations}\n\n{' else '.join(branches)}\n"
+
+    def _check_limits(self) -> None:
+        device = self.device
+        if 0 < device.max_loop_steps < self._loop_steps:
+            raise UnsupportedError(
+                f"{self.spec.name} would loop {self._loop_steps} times in one work-item, "
+                f"and {device.name} silently ends loops after {device.max_loop_steps} steps"
+            )
+        if 0 < device.max_buffers < (needed := self.dialect.binding_count(self.buffers)):
+            raise UnsupportedError(
+                f"{self.spec.name} needs {needed} storage buffers, and {device.name} allows {device.max_buffers}"
+            )

@@ -1,0 +1,84 @@
+"""OpenCL C 1.2."""
+
+from collections.abc import Sequence
+
+from kernwright.codegen.dialect import WORD, Dialect, round_up
+from kernwright.codegen.view import View
+from kernwright.core.device_info import Feature
+from kernwright.core.dtypes import F32, FLOATS
+from kernwright.core.tensor import MAX_ALIGNMENT
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+
+
+class OpenCL(Dialect):
+    template = "dialects/opencl.jinja"
+    inline = "static inline "
+    const = "const "
+    barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
+    local_id = "get_local_id(0)"
+    group_id = "get_group_id(0)"
+
+    @property
+    def _unaligned(self) -> bool:
+        return self.device.has(Feature.UNALIGNED_VECTORS)
+
+    def type(self, scalar: str, width: int = 1) -> str:
+        return f"{scalar}{width}" if width > 1 else scalar
+
+    def construct(self, scalar: str, width: int, parts: Sequence[str]) -> str:
+        return f"({scalar}{width})({', '.join(parts)})" if width > 1 else parts[0]
+
+    def convert(self, value: str, scalar: str, width: int = 1) -> str:
+        return f"convert_{scalar}{width}({value})" if width > 1 else f"({scalar})({value})"
+
+    def swizzle(self, variable: str, width: int, positions: Sequence[int]) -> str:
+        return f"{variable}.s{''.join(f'{position:x}' for position in positions)}"
+
+    def if_less(self, left: str, right: str, then: str, otherwise: str, width: int) -> str:
+        return f"{left} < {right} ? {then} : {otherwise}"
+
+    def function(self, name: str) -> str:
+        return name
+
+    def element_type(self, view: View) -> str:
+        """f16 is held as its bits, which needs no cl_khr_fp16."""
+        if view.dtype == F32:
+            return "float"
+        return "u" * (view.dtype.kind != "i") + _INTEGERS[view.itemsize]
+
+    def lane_type(self, view: View) -> str:
+        if not view.bits:
+            return "float" if view.dtype in FLOATS else "int"
+        # A GPU's registers are words, and a CPU's vector registers shuffle narrow elements as they are.
+        return self.element_type(view) if self._unaligned or view.itemsize >= WORD else "uint"
+
+    def can_access(self, view: View, width: int, alignment: int) -> bool:
+        return self._unaligned or width * view.itemsize <= min(alignment, MAX_ALIGNMENT)
+
+    def stored_type(self, view: View, width: int) -> tuple[str, int]:
+        # GPU compilers split a vector of narrow elements into several accesses, but keep a vector of words whole.
+        if not self._unaligned and view.itemsize < WORD <= width * view.itemsize:
+            return "uint", width * view.itemsize // WORD
+        return self.element_type(view), width
+
+    def fetch(self, view: View, address: str, width: int) -> str:
+        return self._place(view, address, width, "const ")
+
+    def put(self, view: View, address: str, width: int, stored: str) -> str:
+        return f"{self._place(view, address, width, '')} = {stored};"
+
+    def _place(self, view: View, address: str, width: int, qualifier: str) -> str:
+        """A pointer cast, since vloadN is split into scalars by some compilers and not inlined by others."""
+        if width == 1:
+            return f"{view.name}[{address}]"
+        piece = self.type(*self.stored_type(view, width))
+        if self._unaligned:
+            piece = self.helper(f"unaligned_{piece}", "unaligned", template=self.template, vector=piece, view=view)
+        return f"*({'local' if view.local else 'global'} {qualifier}{piece} *)&{view.name}[{address}]"
+
+    def launch_size(self, items: int, local_size: int) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
+        if local_size:
+            return (round_up(items, local_size),), (local_size,)
+        # The driver can only choose a divisor of the grid, so give it some.
+        return (round_up(items, 256 if items > 4096 else 8),), None

@@ -1,0 +1,56 @@
+"""The output's accessor. It applies the epilogue at the final store, so no template knows about it."""
+
+from collections.abc import Iterator, Mapping
+
+from kernwright.codegen.access import SCALAR, Accessor, Cursor, Host, Lanes, Offset, Point
+from kernwright.codegen.view import View
+from kernwright.core.epilogue import Epilogue, Requantization
+
+#: The tables of a requantization that differs between channels.
+MULTIPLIERS, SHIFTS = "multipliers", "shifts"
+
+
+class Output(Accessor):
+    def __init__(self, host: Host, view: View, epilogue: Epilogue, operands: Mapping[str, View]) -> None:
+        super().__init__(host, view)
+        self._epilogue, self._operands = epilogue, operands
+
+    def at(self, coordinates: Point | None = None, **more: Offset) -> Cursor:
+        return OutputCursor(self.host, self.view, {**(coordinates or {}), **more}, self._epilogue, self._operands)
+
+
+class OutputCursor(Cursor):
+    def __init__(
+        self, host: Host, view: View, coordinates: Point, epilogue: Epilogue, operands: Mapping[str, View]
+    ) -> None:
+        super().__init__(host, view, coordinates)
+        self._epilogue = epilogue
+        self._operands = {name: Cursor(host, operand, coordinates) for name, operand in operands.items()}
+
+    def store(self, variable: str, lanes: Lanes = SCALAR, offsets: Point | None = None, **more: Offset) -> str:
+        """Finishes the variable in place, then stores it."""
+        point = {**(offsets or {}), **more}
+        if not self.reaches(lanes, point):
+            return ""
+        return "\n".join([*self._finish(variable, lanes, point), super().store(variable, lanes, point)])
+
+    def _finish(self, variable: str, lanes: Lanes, point: Point) -> Iterator[str]:
+        epilogue, dialect = self._epilogue, self.dialect
+        if epilogue.scale != 1:
+            yield f"{variable} *= {dialect.literal(epilogue.scale)};"
+        for addend in epilogue.addends:
+            factor = f"{dialect.literal(addend.scale)} * " if addend.scale != 1 else ""
+            yield f"{variable} += {factor}{self._operands[addend.name].load(lanes, point)};"
+        if activation := epilogue.activation:
+            name = f"{activation.kind}_{dialect.type('float', lanes.width)}"
+            yield f"{variable} = {dialect.helper(name, 'activation', of=activation, width=lanes.width)}({variable});"
+        if epilogue.requantization:
+            yield f"{variable} = {self._requantized(variable, epilogue.requantization, lanes, point)};"
+
+    def _requantized(self, variable: str, steps: Requantization, lanes: Lanes, point: Point) -> str:
+        if MULTIPLIERS in self._operands:
+            factors = [self._operands[table].load(lanes, point) for table in (MULTIPLIERS, SHIFTS)]
+        else:
+            factors = [self.dialect.splat(table[0], "int", lanes.width) for table in (steps.multipliers, steps.shifts)]
+        name = f"requantize_{self.dialect.type('int', lanes.width)}"
+        return f"{self.dialect.helper(name, 'requantize', steps=steps, width=lanes.width)}({', '.join([variable, *factors])})"

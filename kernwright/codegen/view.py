@@ -1,0 +1,107 @@
+"""Tensors by named axis. A template that says `c` and `h` serves every layout and every stride."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from kernwright.codegen.index import Index
+from kernwright.core.dtypes import DType, unsigned
+from kernwright.core.tensor import TensorSpec
+
+
+class Axis(NamedTuple):
+    extent: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class View:
+    """One buffer as a kernel sees it. A coordinate on an axis that the view lacks is ignored, which broadcasts."""
+
+    name: str
+    dtype: DType
+    axes: Mapping[str, Axis]
+    alignment: int
+    #: Elements are moved, never computed with: only their size matters.
+    bits: bool = False
+    #: The stored value, as unsigned bits, that stands for everything outside the tensor.
+    fill: int = 0
+    #: Subtracted from each quantized value as it is loaded.
+    zero_point: int = 0
+    #: Held in local memory.
+    local: bool = False
+    #: The coordinates of the first element, for a view that holds a part of a tensor.
+    origin: Mapping[str, Index] = field(default_factory=dict)
+
+    @staticmethod
+    def of(name: str, spec: TensorSpec, axes: Sequence[str]) -> "View":
+        """Names a spec's axes. Missing leading axes get extent 1, as a single image's batch does."""
+        pairs = [Axis(1, 0)] * (len(axes) - spec.ndim) + list(map(Axis, spec.shape, spec.strides))
+        return View(name, spec.dtype, dict(zip(axes, pairs, strict=True)), spec.alignment)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def span(self) -> int:
+        """The elements of memory from the first to the last."""
+        return 1 + sum((axis.extent - 1) * abs(axis.stride) for axis in self.axes.values())
+
+    @property
+    def extents(self) -> dict[str, int]:
+        return {name: axis.extent for name, axis in self.axes.items()}
+
+    def as_bits(self, fill: int = 0) -> "View":
+        return replace(self, dtype=unsigned(self.itemsize), bits=True, fill=fill)
+
+    def broadcast(self) -> "View":
+        """Drops the axes of extent 1, so that any coordinate on them reads the one element."""
+        return replace(self, axes={name: axis for name, axis in self.axes.items() if axis.extent != 1})
+
+    def split(self, name: str, **parts: int) -> "View":
+        """Reads one axis as several, the last varying fastest."""
+        stride = self.axes[name].stride
+        extents = list(parts.values())
+        inner = {part: Axis(parts[part], stride * math.prod(extents[at + 1 :])) for at, part in enumerate(parts)}
+        return self._with_axes_replaced([name], inner)
+
+    def merged(self, names: Sequence[str], name: str) -> "View | None":
+        """Reads several axes as one, the last varying fastest, or None if memory is not laid out that way."""
+        present = [self.axes[axis] for axis in names if axis in self.axes]
+        if not present:
+            return self
+        if len(present) < len(names):
+            return None
+        long = [axis for axis in present if axis.extent != 1] or present[-1:]
+        if any(outer.stride != inner.stride * inner.extent for outer, inner in itertools.pairwise(long)):
+            return None
+        return self._with_axes_replaced(names, {name: Axis(math.prod(axis.extent for axis in long), long[-1].stride)})
+
+    def _with_axes_replaced(self, old: Sequence[str], new: Mapping[str, Axis]) -> "View":
+        axes: dict[str, Axis] = {}
+        for name, axis in self.axes.items():
+            if name == old[0]:
+                axes.update(new)
+            elif name not in old:
+                axes[name] = axis
+        return replace(self, axes=axes)
+
+    def summary(self) -> str:
+        """One line for the kernel's heading."""
+        kind = f"{self.itemsize}-byte elements" if self.bits else self.dtype.name
+        shape = ", ".join(f"{name}={axis.extent}" for name, axis in self.axes.items())
+        strides = ", ".join(str(axis.stride) for axis in self.axes.values())
+        return f"{self.name}: {kind} [{shape}], strides [{strides}]"
+
+
+Views = dict[str, View]
+
+
+def merge_where_possible(views: Views, names: Sequence[str], name: str) -> Views | None:
+    """Merges the axes in all of the views, or gives None if one of them does not allow it."""
+    merged = {key: view.merged(names, name) for key, view in views.items()}
+    kept = {key: view for key, view in merged.items() if view is not None}
+    return kept if len(kept) == len(views) else None

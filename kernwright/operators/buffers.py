@@ -1,0 +1,36 @@
+"""From a problem's tensors to a plan's buffers and a kernel's views."""
+
+from collections.abc import Sequence
+
+from kernwright.codegen.output import MULTIPLIERS, SHIFTS
+from kernwright.codegen.view import View, Views
+from kernwright.core.dtypes import S32
+from kernwright.core.plan import Buffer
+from kernwright.core.problem import OUTPUT, Problem
+from kernwright.core.tensor import TensorSpec
+
+
+def buffers_of(problem: Problem, *extra: Buffer) -> tuple[Buffer, ...]:
+    inputs = (Buffer(name, "input", spec) for name, spec in problem.inputs.items())
+    return (*inputs, Buffer(OUTPUT, "output", problem.output), *_tables(problem), *extra)
+
+
+def output_views(problem: Problem, axes: Sequence[str]) -> Views:
+    """The output, and everything that its epilogue reads, under the output's own axis names."""
+    views = {}
+    for addend in problem.epilogue.addends:
+        spec = problem.inputs[addend.name]
+        own = axes if addend.axis is None else [axes[addend.axis]]
+        view = View.of(addend.name, spec, own)
+        views[addend.name] = view if addend.axis is not None or spec.shape == problem.output.shape else view.broadcast()
+    if steps := problem.epilogue.requantization:
+        views.update({table.name: View.of(table.name, table.spec, [axes[steps.axis]]) for table in _tables(problem)})
+    return {**views, OUTPUT: View.of(OUTPUT, problem.output, axes)}
+
+
+def _tables(problem: Problem) -> list[Buffer]:
+    steps = problem.epilogue.requantization
+    if steps is None or len(steps.multipliers) == 1:
+        return []
+    spec = TensorSpec(len(steps.multipliers), S32)
+    return [Buffer(MULTIPLIERS, "table", spec, steps.multipliers), Buffer(SHIFTS, "table", spec, steps.shifts)]

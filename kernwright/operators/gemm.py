@@ -1,0 +1,141 @@
+"""General matrix product."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kernwright.codegen.view import View
+from kernwright.core.device_info import DeviceInfo
+from kernwright.core.dtypes import F32, FLOATS, HostArray
+from kernwright.core.epilogue import Addend, Epilogue
+from kernwright.core.errors import invalid
+from kernwright.core.problem import UNREAD, Algorithm, Op, Pick, Problem
+from kernwright.core.tensor import TensorSpec
+from kernwright.operators import activations
+from kernwright.operators.arguments import check_dtype, flag, real, require
+from kernwright.operators.buffers import output_views
+from kernwright.operators.images import EDGES
+from kernwright.operators.panels import batch_axes
+from kernwright.operators.product.form import Operand, Product
+from kernwright.operators.product.registers import RegisterTiles
+
+
+class Gemm(Op):
+    """Multiplies matrices: alpha * op(a) @ op(b) + beta * c."""
+
+    name = "gemm"
+    usage = "--a 1024x1280 --b 1280x1000 --constant b"
+    tensors = ("a", "b", "c")
+    in_place = ("c",)
+    packable = ("a", "b")
+
+    def problem(
+        self,
+        a: TensorSpec,
+        b: TensorSpec,
+        c: TensorSpec | None = None,
+        *,
+        alpha: Any = 1.0,
+        beta: Any = 1.0,
+        trans_a: Any = False,
+        trans_b: Any = False,
+        activation: Any = None,
+    ) -> Problem:
+        params: dict[str, Any] = {"trans_a": flag("trans_a", trans_a), "trans_b": flag("trans_b", trans_b)}
+        (m, k), (depth, n) = _matrix("a", a, params["trans_a"]), _matrix("b", b, params["trans_b"])
+        check_dtype("a", a, FLOATS)
+        check_dtype("b", b, [a.dtype])
+        if k != depth:
+            side = "columns" if params["trans_b"] else "rows"
+            raise invalid(
+                "the shape of b", b.shape, f"{k} {side}, to match a {a.shape} with trans_a={params['trans_a']}"
+            )
+        batches = _broadcast("b", b, a.shape[:-2], b.shape[:-2], f"batch axes that broadcast with those of a {a.shape}")
+        inputs, shape = {"a": a, "b": b}, (*batches, m, n)
+        epilogue = Epilogue(real("alpha", alpha), activation=activations.parse_activation(activation))
+        if real("beta", beta) == 0:
+            params[UNREAD] = ("c",)
+        elif c is not None:
+            check_dtype("c", c, [a.dtype, F32])
+            expected = f"one that broadcasts to the product's, {shape}"
+            shape = _broadcast("c", c, shape, c.shape, expected)
+            if shape[-2:] != (m, n):
+                raise invalid("the shape of c", c.shape, expected)
+            inputs["c"] = c
+            epilogue = replace(epilogue, addends=(Addend("c", float(beta)),))
+        return Problem(self, inputs, TensorSpec(shape, a.dtype), params, epilogue)
+
+    def reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
+        a, b = (inputs[name].astype(np.float64) for name in "ab")
+        a, b = (x.swapaxes(-1, -2) if problem.params[f"trans_{name}"] else x for name, x in (("a", a), ("b", b)))
+        with np.errstate(all="ignore"):
+            result = problem.epilogue.scale * (a @ b)
+            for addend in problem.epilogue.addends:
+                result = result + addend.scale * inputs[addend.name].astype(np.float64)
+            return activations.activate(result, problem.epilogue.activation).astype(np.float32)
+
+    def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
+        product = _product(problem)
+        return RegisterTiles("direct", product), RegisterTiles("packed", product, ("left", "right"))
+
+    def tags(self, problem: Problem) -> Sequence[str]:
+        transposes = "".join("nt"[problem.params[name]] for name in ("trans_a", "trans_b"))
+        return [f"n{problem.output.shape[-1]}", transposes, activations.activation_tag(problem.epilogue.activation)]
+
+    def kinship(self, problem: Problem) -> Any:
+        return [problem.output.dtype.name, self.tags(problem)[1], problem.constants]
+
+    def flops(self, problem: Problem) -> int:
+        return 2 * problem.output.size * _matrix("a", problem.inputs["a"], problem.params["trans_a"])[1]
+
+    def example(self, pick: Pick) -> dict[str, Any]:
+        dtype, trans_a, trans_b = pick(FLOATS), pick((False, True)), pick((False, True))
+        m, n, k = (pick((*EDGES, 63, 64, 65, 127, 128, 129)) for _ in "mnk")
+        of_a, of_b = pick((((), ()), ((), ()), ((2,), ()), ((2, 1), (3,))))
+        return {
+            "a": TensorSpec((*of_a, k, m) if trans_a else (*of_a, m, k), dtype),
+            "b": TensorSpec((*of_b, n, k) if trans_b else (*of_b, k, n), dtype),
+            "c": pick((None, TensorSpec((m, n), dtype), TensorSpec(n, dtype), TensorSpec((m, 1), dtype))),
+            "alpha": pick((1.0, 0.125)),
+            "beta": pick((1.0, -0.5, 0.0)),
+            "trans_a": trans_a,
+            "trans_b": trans_b,
+            "activation": pick(activations.EXAMPLES),
+        }
+
+
+def _matrix(name: str, spec: TensorSpec, transposed: bool) -> tuple[int, int]:
+    if require(name, spec).ndim < 2:
+        raise invalid(f"the shape of {name}", spec.shape, "a matrix, with or without leading batch axes")
+    rows, columns = spec.shape[-2:]
+    return (columns, rows) if transposed else (rows, columns)
+
+
+def _broadcast(
+    name: str, spec: TensorSpec, one: tuple[int, ...], other: tuple[int, ...], expected: str
+) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(one, other)
+    except ValueError:
+        raise invalid(f"the shape of {name}", spec.shape, expected) from None
+
+
+def _product(problem: Problem) -> Product:
+    batches = batch_axes(problem.output.ndim)
+
+    def operand(name: str, axes: str) -> Operand:
+        spec = problem.inputs[name]
+        view = View.of(name, spec, [*batch_axes(spec.ndim), *(axes[::-1] if problem.params[f"trans_{name}"] else axes)])
+        return Operand(
+            replace(view, axes={key: axis for key, axis in view.axes.items() if key in axes or axis.extent != 1})
+        )
+
+    left, right = operand("a", "mk"), operand("b", "kn")
+    *counts, m, n = problem.output.shape
+    outputs = output_views(problem, [*batches, "m", "n"])
+    depth = {"k": left.view.axes["k"].extent}
+    return Product(
+        dict(zip(batches, counts, strict=True)), {"m": m}, {"n": n}, depth, left, right, outputs, problem.epilogue
+    )

@@ -1,0 +1,1 @@
+"""The algorithms that matrix products and convolutions share."""

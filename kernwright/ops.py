@@ -1,0 +1,156 @@
+"""The operators. docs/operators.md gives their exact meanings.
+
+NumPy arrays in give a NumPy array out. Device arrays in give one out, with no copy and no wait. `out` receives the
+result, and `device` chooses where NumPy arrays go.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from kernwright.api.calling import call
+from kernwright.api.tuning import DeviceLike
+from kernwright.operators import REGISTRY
+
+__all__ = list(REGISTRY)
+
+#: A device array, a constant, or anything that numpy.asarray takes.
+Tensor = Any
+#: An int, (height, width), or for padding four numbers or two pairs. A list or an integer array will do for a tuple.
+Sizes = Any
+#: None, "relu", "relu6", "sigmoid", "silu", "hardswish", ("clamp", low, high) or ("leaky_relu", slope).
+Activation = Any
+#: (scale, zero_point)
+Quantization = Any
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _operator(function: _Function) -> _Function:
+    """Lets `describe` find the definition behind a function."""
+    function._op = REGISTRY[function.__name__]  # type: ignore[attr-defined]
+    return function
+
+
+@_operator
+def depthwise_conv2d(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor = None,
+    *,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    activation: Activation = None,
+    input_quant: Quantization = None,
+    weight_quant: Quantization = None,
+    output_quant: Quantization = None,
+    layout: str = "NCHW",
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """Convolves each channel with its own filters: (C*m, 1, kh, kw) for NCHW, (1, kh, kw, C*m) for NHWC."""
+    window = {"stride": stride, "padding": padding, "dilation": dilation}
+    quantization = {"input_quant": input_quant, "weight_quant": weight_quant, "output_quant": output_quant}
+    params = {**window, **quantization, "activation": activation, "layout": layout}
+    return call(REGISTRY["depthwise_conv2d"], (x, weights, bias), params, out, device)
+
+
+@_operator
+def space_to_batch(
+    x: Tensor,
+    *,
+    block: Sizes,
+    padding: Sizes = 0,
+    zero_point: float = 0,
+    layout: str = "NCHW",
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """Pads with `zero_point`, then deals the pixels of each block into the batch."""
+    params = {"block": block, "padding": padding, "zero_point": zero_point, "layout": layout}
+    return call(REGISTRY["space_to_batch"], (x,), params, out, device)
+
+
+@_operator
+def batch_to_space(
+    x: Tensor, *, block: Sizes, crop: Sizes = 0, layout: str = "NCHW", out: Tensor = None, device: DeviceLike = None
+) -> Tensor:
+    """Undoes `space_to_batch`, then crops."""
+    return call(REGISTRY["batch_to_space"], (x,), {"block": block, "crop": crop, "layout": layout}, out, device)
+
+
+@_operator
+def reorg(
+    x: Tensor, *, stride: int, order: str = "dcr", layout: str = "NCHW", out: Tensor = None, device: DeviceLike = None
+) -> Tensor:
+    """Moves each block of pixels into the channels, in the order "dcr", "crd" or "darknet"."""
+    return call(REGISTRY["reorg"], (x,), {"stride": stride, "order": order, "layout": layout}, out, device)
+
+
+@_operator
+def lrn(
+    x: Tensor,
+    *,
+    size: int = 5,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    kappa: float = 1.0,
+    kind: str = "cross_map",
+    scaled: bool = True,
+    layout: str = "NCHW",
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """x / (kappa + coeff * sum(x²))**beta over a window: "cross_map", "in_map_1d" or "in_map_2d"."""
+    params = {"size": size, "alpha": alpha, "beta": beta, "kappa": kappa, "kind": kind, "scaled": scaled}
+    return call(REGISTRY["lrn"], (x,), {**params, "layout": layout}, out, device)
+
+
+@_operator
+def batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    gamma: Tensor = None,
+    beta: Tensor = None,
+    *,
+    epsilon: float = 1e-5,
+    activation: Activation = None,
+    layout: str = "NCHW",
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """gamma * (x - mean) / sqrt(var + epsilon) + beta, for each channel. `out` may be x."""
+    params = {"epsilon": epsilon, "activation": activation, "layout": layout}
+    return call(REGISTRY["batch_norm"], (x, mean, var, gamma, beta), params, out, device)
+
+
+@_operator
+def interleave4x4(a: Tensor, *, out: Tensor = None, device: DeviceLike = None) -> Tensor:
+    """out[m // 4, 4 * k + m % 4] = a[m, k], with zeros in the tail."""
+    return call(REGISTRY["interleave4x4"], (a,), {}, out, device)
+
+
+@_operator
+def transpose1xw(b: Tensor, *, out: Tensor = None, device: DeviceLike = None) -> Tensor:
+    """With w = 16 // itemsize, out[n // w, k * w + n % w] = b[k, n], with zeros in the tail."""
+    return call(REGISTRY["transpose1xw"], (b,), {}, out, device)
+
+
+@_operator
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    activation: Activation = None,
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """alpha * op(a) @ op(b) + beta * c. `c` and leading batch axes broadcast, and `out` may be c."""
+    params = {"alpha": alpha, "beta": beta, "trans_a": trans_a, "trans_b": trans_b, "activation": activation}
+    return call(REGISTRY["gemm"], (a, b, c), params, out, device)

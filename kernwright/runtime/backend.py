@@ -1,0 +1,150 @@
+"""What the executor and the tuner need from a back end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from kernwright.core.device_info import DeviceInfo
+from kernwright.core.digest import digest
+from kernwright.core.dtypes import DType, HostArray
+from kernwright.core.errors import invalid
+from kernwright.core.plan import Launch, Plan
+from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
+from kernwright.runtime.binaries import Binaries
+
+
+class DeviceArray(Protocol):
+    """The attributes of `pyopencl.array.Array` that Kernwright uses. Every back end's arrays have them."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    #: In bytes, as is the offset.
+    strides: tuple[int, ...]
+    offset: int
+    base_data: Any
+    #: Equal for arrays whose work is ordered.
+    queue: Any
+    #: Work that must end before the array is used.
+    events: list[Any]
+
+    def get(self) -> HostArray: ...
+
+    def set(self, array: HostArray, /) -> None: ...
+
+
+class Address(NamedTuple):
+    """Finds a device again in another process on the same host."""
+
+    api: str
+    position: tuple[int, ...]
+
+
+class Launcher(ABC):
+    """One launch, ready to go. It holds its arguments, so only one thread at a time may use it."""
+
+    @abstractmethod
+    def bind(self, arrays: Mapping[str, DeviceArray]) -> None:
+        """Takes the launch's arguments from arrays by buffer name. It must not keep the arrays alive."""
+
+    #: Starts the kernel after some events, or None, and returns its own event, or None if the back end has none.
+    enqueue: Callable[[Sequence[Any] | None], Any]
+
+
+class Device(ABC):
+    """A device, with one queue of work on it."""
+
+    info: DeviceInfo
+    address: Address
+    #: What this device's arrays have as their `queue`.
+    queue: Any
+    #: Work runs in the order in which it was enqueued.
+    in_order: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    def to_device(self, array: Any) -> Any:
+        """Copies anything that `numpy.asarray` takes into a new, contiguous device array."""
+        return self._upload(np.asarray(host_array("the array", array), order="C"))
+
+    def empty(self, shape: Sequence[int], dtype: Any = "f32") -> Any:
+        """A new, contiguous device array that holds no values yet."""
+        return self._empty(TensorSpec(shape, dtype))
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Waits until all enqueued work is done."""
+
+    def __repr__(self) -> str:
+        return f"<kernwright device {self.info.key}>"
+
+    @abstractmethod
+    def _empty(self, spec: TensorSpec) -> DeviceArray: ...
+
+    def _result(self, spec: TensorSpec) -> DeviceArray:
+        """An array for a call's output."""
+        return self._empty(spec)
+
+    @abstractmethod
+    def _upload(self, host: HostArray) -> DeviceArray:
+        """A copy of a contiguous host array."""
+
+    @abstractmethod
+    def _view(self, array: DeviceArray, spec: TensorSpec, offset: int) -> DeviceArray:
+        """Another array over the same memory, `offset` bytes on from `array`."""
+
+    @abstractmethod
+    def _copy(self, target: DeviceArray, source: DeviceArray) -> None:
+        """Enqueues a copy between contiguous arrays of one size."""
+
+    @abstractmethod
+    def _launchers(self, plan: Plan, binaries: Binaries | None) -> list[Launcher]:
+        """Builds a plan's kernels, or loads them from `binaries`, where it leaves those that were missing."""
+
+    @abstractmethod
+    def _holds(self, array: Any) -> bool:
+        """Whether this device's kernels can use the array's memory."""
+
+    @abstractmethod
+    def _memory_of(self, array: DeviceArray) -> tuple[Any, int]:
+        """Something equal for arrays that share an allocation, and the byte in it at which this one starts."""
+
+    def _borrow(self, host: HostArray, writable: bool) -> DeviceArray | None:
+        """A device array over a contiguous host array's own memory, where the device can use that."""
+        return None
+
+    def _give_back(self, borrowed: DeviceArray) -> None:
+        """Waits until the host array behind a borrowed one holds what kernels wrote."""
+        self.finish()
+
+    def _binary_key(self, launch: Launch) -> str:
+        return binary_key(self.info, launch)
+
+
+def binary_key(info: DeviceInfo, launch: Launch) -> str:
+    """A CPU driver may compile again for each launch size, so there the size is part of the key."""
+    geometry = [launch.grid, launch.local] if info.kind == "cpu" else None
+    return digest([info.key, info.driver, launch.source, geometry], 32)
+
+
+def host_array(argument: str, value: Any) -> HostArray:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise invalid(argument, value, f"something that numpy.asarray takes ({error})") from None
+    if array.dtype.hasobject or array.dtype.kind in "SU":
+        raise invalid(argument, value, "an array of numbers")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def spec_of(argument: str, array: DeviceArray) -> TensorSpec:
+    size = array.dtype.itemsize
+    if array.offset % size or any(stride % size for stride in array.strides):
+        raise invalid(
+            f"the offset and strides of {argument}", (array.offset, array.strides), f"multiples of {size} bytes"
+        )
+    strides = [stride // size for stride in array.strides]
+    return TensorSpec(array.shape, array.dtype, strides, int(array.offset) % MAX_ALIGNMENT)

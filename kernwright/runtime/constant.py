@@ -1,0 +1,54 @@
+"""Tensors that will not change."""
+
+import threading
+import weakref
+from typing import Any
+
+from kernwright.core.tensor import TensorSpec
+from kernwright.runtime.backend import Device, DeviceArray, host_array, spec_of
+from kernwright.runtime.devices import is_device_array
+
+
+class Constant:
+    """Stands for a tensor in any call. It is uploaded once for each device, and packed once for each kernel."""
+
+    def __init__(self, tensor: Any) -> None:
+        if isinstance(tensor, Constant):
+            tensor = tensor._tensor
+        self._on_device = is_device_array(tensor)
+        self._tensor = (
+            tensor if self._on_device or isinstance(tensor, TensorSpec) else host_array("the constant", tensor)
+        )
+        self._spec = spec_for("the constant", self._tensor)
+        self._key = (Constant, self._spec.shape, self._spec.dtype, self._spec.strides, self._spec.alignment)
+        self._uploads: weakref.WeakKeyDictionary[Device, DeviceArray] = weakref.WeakKeyDictionary()
+        self._lock = threading.Lock()
+        self.shape, self.dtype = self._spec.shape, self._spec.dtype
+
+    def _on(self, device: Device) -> Any:
+        if self._on_device:
+            return self._tensor
+        with self._lock:
+            if device not in self._uploads:
+                self._uploads[device] = device.to_device(self._tensor)
+            return self._uploads[device]
+
+    def __repr__(self) -> str:
+        return f"<constant {self.dtype} {self.shape}>"
+
+
+def constant(tensor: Any) -> Constant:
+    """Wraps a tensor that will not change, to pass in its place: it is uploaded and packed once."""
+    return Constant(tensor)
+
+
+def spec_for(argument: str, tensor: Any) -> TensorSpec:
+    """The spec that a kernel will meet. A host array is uploaded contiguous, whatever its strides."""
+    if isinstance(tensor, TensorSpec):
+        return tensor
+    if isinstance(tensor, Constant):
+        return tensor._spec
+    if is_device_array(tensor):
+        return spec_of(argument, tensor)
+    host = host_array(argument, tensor)
+    return TensorSpec(host.shape, host.dtype)

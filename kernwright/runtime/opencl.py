@@ -1,0 +1,304 @@
+"""The OpenCL back end: the one place that imports pyopencl."""
+
+import functools
+import struct
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+import pyopencl.tools
+
+from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.core.dtypes import HostArray
+from kernwright.core.errors import BuildError, DeviceError, UnsupportedError, invalid
+from kernwright.core.plan import Launch, Plan
+from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
+from kernwright.runtime.backend import Address, Device, DeviceArray, Launcher
+from kernwright.runtime.binaries import Binaries
+
+Array = pyopencl.array.Array
+
+# Without -w, PoCL and NVIDIA print a count of warnings straight to stderr.
+_OPTIONS = b"-w"
+_ULONG = struct.Struct("=Q")
+_PROGRAMS_KEPT = 256
+
+_own_queues: dict[cl.CommandQueue, Device] = {}
+
+
+def list_devices() -> list[Device]:
+    """Every device that a driver lists. One that two copies of a driver list counts once."""
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return []
+    found: list[Device] = []
+    for at, platform in enumerate(platforms):
+        earlier = [device.info for device in found]
+        try:
+            listed = [
+                OpenCLDevice(device, Address("opencl", (at, n))) for n, device in enumerate(platform.get_devices())
+            ]
+        except cl.Error:
+            continue
+        found += [device for device in listed if device.info not in earlier]
+    return found
+
+
+def device_of(argument: str, array: Any) -> Device:
+    """The device that works on an array's own queue."""
+    if array.queue is None:
+        raise invalid(f"the queue of {argument}", None, "a command queue; attach one with with_queue()")
+    return _own_queues.get(array.queue) or _on_queue(array.queue)
+
+
+@functools.lru_cache(maxsize=32)
+def _on_queue(queue: cl.CommandQueue) -> "OpenCLDevice":
+    root = queue.device
+    while root not in (siblings := root.platform.get_devices()):
+        root = root.parent_device
+    device = OpenCLDevice(
+        queue.device, Address("opencl", (cl.get_platforms().index(root.platform), siblings.index(root)))
+    )
+    device.use(queue)
+    return device
+
+
+def _describe(device: cl.Device) -> DeviceInfo:
+    # A simulator claims every type. It counts as a GPU, whose kernels make the stricter demands on memory.
+    kind = "gpu" if device.type & cl.device_type.GPU else "cpu" if device.type & cl.device_type.CPU else "accelerator"
+    features = [Feature.SIZED_INTEGERS, Feature.DRIVER_LOCAL_SIZE]
+    features.append(Feature.UNALIGNED_VECTORS if kind == "cpu" else Feature.LOCKSTEP)
+    if kind != "cpu" and device.local_mem_type == cl.device_local_mem_type.LOCAL:
+        features.append(Feature.FAST_LOCAL_MEMORY)
+    return DeviceInfo(
+        api="opencl",
+        name=device.name.strip(),
+        vendor=device.vendor.strip(),
+        driver=f"{device.platform.name.strip()} {device.driver_version.strip()}",
+        kind=kind,
+        compute_units=device.max_compute_units,
+        memory=device.global_mem_size,
+        max_buffer=device.max_mem_alloc_size,
+        cache=device.global_mem_cache_size,
+        local_memory=device.local_mem_size,
+        max_local_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        max_vector_width=16,
+        native_vector_width=min(max(device.native_vector_width_float, 4), 16) if kind == "cpu" else 1,
+        features=tuple(map(str, features)),
+    )
+
+
+class OpenCLDevice(Device):
+    """Makes its context when first used, so that listing devices opens none."""
+
+    def __init__(self, device: cl.Device, address: Address) -> None:
+        self.info, self.address = _describe(device), address
+        self._device = device
+        self._queue: cl.CommandQueue | None = None
+        self._pool: Any = None
+        self._programs: dict[str, Any] = {}
+        self._lock = threading.RLock()
+
+    def use(self, queue: cl.CommandQueue) -> None:
+        self._context = queue.context
+        self.in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        self._queue = queue
+
+    @property
+    def queue(self) -> cl.CommandQueue:  # type: ignore[override]
+        if self._queue is None:
+            with self._lock:
+                if self._queue is None:
+                    try:
+                        queue = cl.CommandQueue(cl.Context([self._device]))
+                        self._pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue))
+                        self.use(queue)
+                        _own_queues[queue] = self
+                    except cl.Error as error:
+                        raise DeviceError(f"{self.name} cannot be opened: {error}") from None
+        assert self._queue is not None
+        return self._queue
+
+    def finish(self) -> None:
+        try:
+            self.queue.finish()
+        except cl.Error as error:
+            raise DeviceError(f"work on {self.name} failed: {error}") from None
+
+    def _empty(self, spec: TensorSpec) -> Any:
+        return self._allocated(spec, lambda size: cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size))
+
+    def _result(self, spec: TensorSpec) -> Any:
+        """From a pool, which is several times quicker for large arrays. Only our own queue is known to make that safe."""
+        if self.queue and self._pool is None:
+            return self._empty(spec)
+        if self._pool.managed_bytes - self._pool.active_bytes > self.info.memory // 16:
+            self._pool.free_held()
+        return self._allocated(spec, self._pool)
+
+    def _upload(self, host: HostArray) -> Any:
+        """Goes past the queue, and so waits for nothing in it."""
+        flags, content = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, host.reshape(-1).view(np.uint8)
+        return self._allocated(
+            TensorSpec(host.shape, host.dtype), lambda _: cl.Buffer(self._context, flags, hostbuf=content)
+        )
+
+    def _allocated(self, spec: TensorSpec, allocate: Callable[[int], Any]) -> Any:
+        queue = self.queue
+        if spec.nbytes > self.info.max_buffer:
+            raise UnsupportedError(
+                f"a tensor of shape {spec.shape} is too large for {self.name}: it takes {spec.nbytes:,} bytes of "
+                f"memory, and the limit for one buffer is {self.info.max_buffer:,}"
+            )
+        try:
+            return self._array(queue, spec, allocate(spec.nbytes) if spec.size else None, 0)
+        except cl.Error as error:
+            raise DeviceError(f"{self.name} could not allocate {spec.nbytes:,} bytes: {error}") from None
+
+    def _array(self, queue: cl.CommandQueue, spec: TensorSpec, memory: Any, offset: int) -> Any:
+        strides = tuple(stride * spec.itemsize for stride in spec.strides)
+        # The checked constructor costs 24 µs, more than the rest of a call.
+        known: dict[str, Any] = {"_fast": True, "_size": spec.size, "_context": self._context, "_queue": queue}
+        return Array(None, spec.shape, spec.dtype, data=memory, offset=offset, strides=strides, **known)
+
+    def _view(self, array: DeviceArray, spec: TensorSpec, offset: int) -> Any:
+        view = self._array(self.queue, spec, array.base_data, array.offset + offset)
+        view.events = array.events
+        return view
+
+    def _copy(self, target: Any, source: Any) -> None:
+        offsets = {"src_offset": source.offset, "dst_offset": target.offset}
+        cl.enqueue_copy(self.queue, target.base_data, source.base_data, byte_count=source.nbytes, **offsets)
+
+    def _holds(self, array: Any) -> bool:
+        return isinstance(array, Array) and array.context == self.queue.context
+
+    def _memory_of(self, array: DeviceArray) -> tuple[Any, int]:
+        memory = array.base_data
+        if isinstance(memory, cl.SVMPointer):
+            return "shared virtual memory", memory.svm_ptr + array.offset
+        parent = memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+        if parent is None:
+            return memory.int_ptr, array.offset
+        return parent.int_ptr, memory.get_info(cl.mem_info.OFFSET) + array.offset
+
+    def _borrow(self, host: HostArray, writable: bool) -> Any:
+        # Kernels for a device that takes unaligned vectors assume nothing of an address. Others need 16 bytes.
+        aligned = host.ctypes.data % (host.itemsize if self.info.kind == "cpu" else MAX_ALIGNMENT) == 0
+        if not (self._shares_host_memory and aligned and 0 < host.nbytes <= self.info.max_buffer):
+            return None
+        queue, access = self.queue, cl.mem_flags.READ_WRITE if writable else cl.mem_flags.READ_ONLY
+        memory = cl.Buffer(self._context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=host.reshape(-1).view(np.uint8))
+        return self._array(queue, TensorSpec(host.shape, host.dtype), memory, 0)
+
+    @functools.cached_property
+    def _shares_host_memory(self) -> bool:
+        return self.info.kind == "cpu" or bool(self._device.host_unified_memory)
+
+    def _give_back(self, borrowed: Any) -> None:
+        mapped, _ = cl.enqueue_map_buffer(
+            self.queue, borrowed.base_data, cl.map_flags.READ, 0, (borrowed.nbytes,), np.uint8, wait_for=borrowed.events
+        )
+        mapped.base.release(self.queue).wait()
+
+    def _launchers(self, plan: Plan, binaries: Binaries | None) -> list[Launcher]:
+        launchers: list[Launcher] = []
+        for launch in plan.launches:
+            key = self._binary_key(launch)
+            with self._lock:
+                program = self._program(launch, key, binaries)
+                launchers.append(_Launcher(self.queue, program, launch))
+                if binaries is not None and binaries.get(key) is None:
+                    binaries[key] = self._binary(program, launch, plan)
+        return launchers
+
+    def _program(self, launch: Launch, key: str, binaries: Binaries | None) -> Any:
+        if launch.source not in self._programs:
+            if len(self._programs) == _PROGRAMS_KEPT:
+                del self._programs[next(iter(self._programs))]
+            binary = binaries.get(key) if binaries is not None else None
+            self._programs[launch.source] = (binary and self._from_binary(binary)) or self._from_source(launch)
+        return self._programs[launch.source]
+
+    # pyopencl's Program would add a cache of its own, whose stale locks stall a build for a minute.
+    def _from_binary(self, binary: bytes) -> Any:
+        try:
+            program = cl._cl._Program(self.queue.context, [self._device], [binary])
+            program._build(_OPTIONS, [self._device])
+        except cl.Error:
+            return None
+        return program
+
+    def _from_source(self, launch: Launch) -> Any:
+        program = cl._cl._Program(self.queue.context, launch.source)
+        try:
+            program._build(_OPTIONS, [self._device])
+        except cl.Error as error:
+            log = program.get_build_info(self._device, cl.program_build_info.LOG).strip()
+            raise BuildError(f"{launch.name} does not build on {self.name}:\n{log or error}") from None
+        return program
+
+    def _binary(self, program: Any, launch: Launch, plan: Plan) -> bytes:
+        if self.info.kind == "cpu":
+            self._rehearse(program, launch, plan)
+        position = program.get_info(cl.program_info.DEVICES).index(self._device)
+        return bytes(program.get_info(cl.program_info.BINARIES)[position])
+
+    def _rehearse(self, program: Any, launch: Launch, plan: Plan) -> None:
+        """Launches once on zeros. PoCL compiles again at a kernel's first launch, and only then has all of the binary.
+
+        It uses a queue of its own, so that it waits for none of the caller's work.
+        """
+        queue, arrays = cl.CommandQueue(self._context, self._device), {}
+        for buffer in plan.buffers:
+            reach, size = buffer.spec.reach, buffer.spec.itemsize
+            zeros = np.zeros(max(len(reach), 1) * size, np.uint8)
+            memory = cl.Buffer(self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=zeros)
+            arrays[buffer.name] = self._array(queue, buffer.spec, memory, -reach.start * size)
+        launcher = _Launcher(queue, program, launch)
+        launcher.bind(arrays)
+        launcher.enqueue(None).wait()
+
+
+class _Launcher(Launcher):
+    def __init__(self, queue: cl.CommandQueue, program: Any, launch: Launch) -> None:
+        self._launch = launch
+        try:
+            self._kernel = cl.Kernel(program, launch.name)
+        except cl.Error as error:
+            raise BuildError(f"the program has no kernel named {launch.name}: {error}") from None
+        if self._kernel.num_args != len(launch.arguments):
+            names = ", ".join(argument.buffer for argument in launch.arguments)
+            raise BuildError(f"{launch.name} has {self._kernel.num_args} parameters, and is called with ({names})")
+        # PoCL ends the process when a kernel wants more local memory than there is.
+        wanted = self._kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, queue.device)
+        if wanted > queue.device.local_mem_size + MAX_ALIGNMENT:
+            raise DeviceError(f"{launch.name} needs {wanted} bytes of local memory, of {queue.device.local_mem_size}")
+        self.enqueue = functools.partial(
+            cl.enqueue_nd_range_kernel, queue, self._kernel, launch.grid, launch.local, None
+        )
+        self._offsets: dict[int, int] = {}
+        self._sub_buffers: dict[int, Any] = {}
+
+    def bind(self, arrays: Mapping[str, DeviceArray]) -> None:
+        set_argument = self._kernel.set_arg
+        for position, argument in enumerate(self._launch.arguments):
+            array = arrays[argument.buffer]
+            if argument.kind == "pointer" and array.offset:
+                # Only the tuner gets here, with offsets that a sub-buffer allows. Other callers copy views.
+                size = array.base_data.size - array.offset
+                self._sub_buffers[position] = array.base_data.get_sub_region(array.offset, size)
+                set_argument(position, self._sub_buffers[position])
+            elif argument.kind != "offset":
+                set_argument(position, array.base_data)
+            elif self._offsets.get(position) != array.offset:
+                self._kernel._set_arg_buf(position, _ULONG.pack(array.offset // array.dtype.itemsize))
+                self._offsets[position] = array.offset
+
+
+#: What a driver raises when it refuses a launch.
+DRIVER_ERRORS = (cl.Error,)

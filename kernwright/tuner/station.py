@@ -1,0 +1,124 @@
+"""What a worker process does with its device: build, check and time plans."""
+
+import math
+import time
+from collections.abc import Sequence
+
+from kernwright.codegen.dialect import ceil_div
+from kernwright.core.device_info import DeviceInfo
+from kernwright.core.plan import Plan
+from kernwright.core.problem import Problem
+from kernwright.runtime.backend import Device, DeviceArray
+from kernwright.runtime.binaries import BinaryCache
+from kernwright.runtime.executor import Executor
+from kernwright.runtime.home import cache_path
+from kernwright.tuner.fixture import Fixture
+from kernwright.tuner.guarded import Guarded
+from kernwright.tuner.judge import Judge
+
+# A sample is a batch of launches and one wait, long enough for the wait not to count.
+_SAMPLE_SECONDS = 2e-3
+_LONGEST_BATCH = 200
+_SAMPLES = 5
+# A first sample this much slower than the best so far needs no second.
+_CLEAR_LOSS = 1.25
+_RACE_ROUNDS = range(3, 16)
+
+
+class Station:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._judge: Judge | None = None
+        self._sets: list[list[DeviceArray]] = []
+        self._turn = 0
+        self._checked: dict[str, Executor] = {}
+
+    def ping(self) -> None:
+        """Opens the device, so that no trial's deadline has to allow for that."""
+        self._device.finish()
+
+    def load(self, source: Problem | Fixture) -> None:
+        self._judge, self._sets, self._checked = None, [], {}
+        fixture = source if isinstance(source, Fixture) else Fixture.of(source)
+        judge = Judge(self._device, fixture)
+        self._sets = [judge.arrays]
+        for _ in range(_copies_to_stay_cold(sum(spec.nbytes for spec in fixture.specs), self._device.info) - 1):
+            originals = [*judge.inputs.values(), judge.output]
+            copies = [Guarded(self._device, original.spec) for original in originals]
+            for copy, original in zip(copies, originals, strict=True):
+                copy.copy_from(original)
+            self._sets.append([copy.array for copy in copies])
+        self._judge = judge
+
+    def build(self, plan: Plan) -> dict[str, bytes]:
+        """Compiles, and returns the binaries for another worker to load."""
+        binaries: dict[str, bytes] = {}
+        self._device._launchers(plan, binaries)
+        return binaries
+
+    def check(self, plan: Plan, binaries: dict[str, bytes] | None, keep_others: bool = False) -> str | None:
+        """Runs a plan once, and says what is wrong with it. If nothing is, it can be timed."""
+        assert self._judge is not None
+        if not keep_others:
+            self._checked = {}
+        executor, own = self._judge.load(plan, binaries)
+        fault = self._judge.fault(executor, own)
+        if fault is None:
+            self._checked[plan.hash] = executor
+        return fault
+
+    def time(self, plan_hash: str, best: float) -> list[float]:
+        """Seconds for one run, in a few samples, or in one if it is clearly slower than `best`."""
+        executor = self._checked[plan_hash]
+        single = self._sample(executor, 1)
+        if single > max(_CLEAR_LOSS * best, _SAMPLE_SECONDS) and single > 2 * best:
+            return [single]
+        batch = _batch_size(min(single, best))
+        samples = [self._sample(executor, batch)]
+        if min(samples[0], single) <= _CLEAR_LOSS * best:
+            samples += [self._sample(executor, batch) for _ in range(_SAMPLES - 1 if single < 0.1 else 1)]
+        return samples
+
+    def race(self, plan_hashes: Sequence[str], seconds: float) -> list[list[float]]:
+        """Times checked plans in turn, round after round, so that a change in the machine's speed hits all alike."""
+        executors, end = [self._checked[plan_hash] for plan_hash in plan_hashes], time.perf_counter() + seconds
+        batches = [_batch_size(self._sample(executor, 2) / 2) for executor in executors]
+        samples: list[list[float]] = [[] for _ in executors]
+        for done in range(_RACE_ROUNDS.stop):
+            if done >= _RACE_ROUNDS.start and time.perf_counter() > end:
+                break
+            for turn in range(len(executors)):
+                at = (turn + done) % len(executors)
+                samples[at].append(self._sample(executors[at], batches[at]))
+        return samples
+
+    def keep(self, plan: Plan) -> None:
+        """Puts the winner in the binary cache, so that its first use compiles nothing."""
+        self._device._launchers(plan, BinaryCache(cache_path()))
+
+    def _sample(self, executor: Executor, runs: int) -> float:
+        sets = self._sets
+        executor.bind(sets[0])
+        start = time.perf_counter()
+        for _ in range(runs):
+            self._turn = (self._turn + 1) % len(sets)
+            if len(sets) > 1:
+                executor.bind(sets[self._turn])
+            executor.enqueue(sets[self._turn][-1:], prepared=True)
+        self._device.finish()
+        return (time.perf_counter() - start) / runs
+
+
+def _batch_size(seconds: float) -> int:
+    return min(math.ceil(_SAMPLE_SECONDS / max(seconds, 1e-9)), _LONGEST_BATCH)
+
+
+def _copies_to_stay_cold(footprint: int, device: DeviceInfo) -> int:
+    """How many sets of tensors to take in turn, so that a run does not find the last one's data in cache.
+
+    Tensors far smaller than the cache get one set: in a network they are still there from the layer before.
+    """
+    # GPU drivers report the first level of cache, if any. The last is nearer half a megabyte for each compute unit.
+    cache = device.cache if device.kind == "cpu" else max(device.cache, device.compute_units << 19)
+    cache = min(cache, device.memory // 16) if device.memory else cache
+    return 1 if footprint * 8 <= cache else max(1, ceil_div(2 * cache, max(footprint, 1)))

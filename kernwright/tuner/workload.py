@@ -1,0 +1,48 @@
+"""Tuning several problems on one budget."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from kernwright.core.errors import TuningError
+from kernwright.core.problem import Problem
+from kernwright.tuner.budget import Budget
+from kernwright.tuner.progress import progress_bar
+from kernwright.tuner.rig import Rig
+from kernwright.tuner.session import Session, TuneResult
+
+# Roughly the arithmetic that a device does in the time that it takes to move one byte.
+_FLOPS_PER_BYTE = 10
+
+
+def tune_workload(
+    problems: Sequence[Problem], rig: Rig, budget: Budget, seed: int = 0, retune: bool = False
+) -> Iterator[tuple[Problem, TuneResult | TuningError | None]]:
+    """Tunes each distinct problem once, the costliest first. One that the time did not reach gets None.
+
+    `trials` are for each problem. `seconds` are for all, and are shared out by the time that each is likely to take
+    in the workload, after setting aside the least that a problem has been seen to need.
+    """
+    costs = {problem: count * _cost(problem) for problem, count in Counter(problems).items()}
+    waiting = sorted(costs, key=costs.__getitem__, reverse=True)
+    least = 2.0
+    for position, problem in enumerate(waiting):
+        left, rest = budget.seconds_left, waiting[position:]
+        if left <= 0 < position:
+            yield problem, None
+            continue
+        spare = max(left - least * len(rest), 0)
+        share = max(min(least, left), 1e-3) + spare * costs[problem] / sum(costs[other] for other in rest)
+        own = Budget(budget.trials, None if budget.seconds is None else share)
+        try:
+            with progress_bar(f"{position + 1}/{len(waiting)} {problem.config_id}") as watcher:
+                outcome: TuneResult | TuningError = Session(problem, rig, own, seed, watcher).run(retune)
+        except TuningError as error:
+            outcome = error
+        least = min(least, time.monotonic() - own.started) if isinstance(outcome, TuneResult) and position else least
+        least = max(least, 0.5)
+        yield problem, outcome
+
+
+def _cost(problem: Problem) -> float:
+    return 1 + max(problem.op.bytes_moved(problem), problem.op.flops(problem) / _FLOPS_PER_BYTE)

@@ -1,0 +1,28 @@
+import pytest
+
+import kernwright
+from kernwright.runtime.home import cache_path
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Every test gets an empty database and cache, and none touches the user's."""
+    monkeypatch.setenv("KERNWRIGHT_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def _probed(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERNWRIGHT_HOME", str(tmp_path_factory.mktemp("probe")))
+        return kernwright.get_device(), cache_path() / "devices"
+
+
+@pytest.fixture
+def device(_probed, home):
+    """The default device. Its probe is copied into the test's home, so that child processes need not repeat it."""
+    found, probes = _probed
+    (home / "cache" / "devices").mkdir(parents=True)
+    for probe in probes.glob("*"):
+        (home / "cache" / "devices" / probe.name).write_bytes(probe.read_bytes())
+    return found

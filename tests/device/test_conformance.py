@@ -1,0 +1,44 @@
+"""Every registered operator against its reference, over sampled shapes, views and configs, on the default device.
+
+Each tensor sits between canaries at the worst address that its spec allows, and the output starts out poisoned.
+"""
+
+import pytest
+from hypothesis import assume, given, note
+from hypothesis import strategies as st
+
+from kernwright.core.errors import UnsupportedError
+from kernwright.operators import REGISTRY
+from kernwright.operators.variants import Variants
+from kernwright.tuner.fixture import Fixture
+from kernwright.tuner.judge import Judge
+from tests.examples import as_gpu, example_config, example_problem, examples, picker
+
+
+def conforms(device, info, op, data):
+    pick = picker(data)
+    problem = example_problem(op, pick)
+    try:
+        variants = Variants(problem, info)
+    except UnsupportedError:
+        assume(False)
+    config = variants.default if pick((True, False, False, False)) else example_config(variants, pick)
+    note(f"{problem.to_json()}\n{config}")
+    judge = Judge(device, Fixture.of(problem), misaligned=True)
+    assert judge.fault(*judge.load(variants.plan(config))) is None
+
+
+@pytest.mark.parametrize("name", REGISTRY)
+@examples(8)
+@given(data=st.data())
+def test_the_device_s_own_kernels(device, name, data):
+    conforms(device, device.info, REGISTRY[name], data)
+
+
+@pytest.mark.parametrize("name", REGISTRY)
+@examples(8)
+@given(data=st.data())
+def test_kernels_meant_for_a_gpu(device, name, data):
+    if device.info.kind != "cpu":
+        pytest.skip("the device's own kernels are these")
+    conforms(device, as_gpu(device.info), REGISTRY[name], data)
