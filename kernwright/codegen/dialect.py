@@ -33,6 +33,7 @@ class Dialect(ABC):
 
     #: The template that holds the heading, the signature and this language's helper functions.
     template: str
+    suffix: str
     #: Goes before a helper function, and before a variable that is set once.
     inline: str
     const: str

@@ -13,6 +13,7 @@ _VECTORS = {"float": "vec", "int": "ivec", "uint": "uvec"}
 
 class GLSL(Dialect):
     template = "dialects/glsl.jinja"
+    suffix = ".comp"
     inline = ""
     const = ""  # GLSL ES keeps const for values that are known when it compiles
     barrier = "memoryBarrierShared();\nbarrier();"

@@ -56,6 +56,10 @@ def render(spec: KernelSpec, device: DeviceInfo) -> Launch:
     return launch if kernel.largest_index <= _LARGEST_INT_INDEX else Kernel(spec, device, "long").launch()
 
 
+def file_suffix(device: DeviceInfo) -> str:
+    return _DIALECTS[device.api].suffix
+
+
 def launch_size(device: DeviceInfo, items: int, local_size: int) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
     return _DIALECTS[device.api](device).launch_size(items, local_size)
 

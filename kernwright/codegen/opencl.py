@@ -13,6 +13,7 @@ _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 
 class OpenCL(Dialect):
     template = "dialects/opencl.jinja"
+    suffix = ".cl"
     inline = "static inline "
     const = "const "
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"

@@ -8,6 +8,7 @@ from typing import Any
 
 from kernwright.codegen.dialect import WORD, ceil_div
 from kernwright.codegen.grid import Coordinates, Grid
+from kernwright.codegen.index import Index
 from kernwright.codegen.kernel import KernelSpec, launch_size, render
 from kernwright.codegen.staging import contiguous_run, stage
 from kernwright.codegen.view import View, Views
@@ -115,7 +116,11 @@ class Staged(Algorithm):
         def allows(config: Config) -> bool:
             items = config["planes"] * tiles_per_plane(*(config[name] for name in tiles.knobs))
             rounds = ceil_div(items, config["local_size"])
-            return 0 < rounds <= self._MOST_ROUNDS and items >= 0.45 * rounds * config["local_size"]
+            busy = items >= 0.45 * rounds * config["local_size"]
+            # Small tensors cannot fill even the smallest group.
+            return 0 < rounds <= self._MOST_ROUNDS and (
+                busy or (config["local_size"], counts) == (64, [config["planes"]])
+            )
 
         sizes = [size for size in (64, 128, 256) if size <= device.max_local_size]
         planes = max(1, self._PREFERRED_BOX // _plane_bytes(sample))
@@ -156,6 +161,7 @@ class Staged(Algorithm):
             "tile_template": tiling.template,
             "grid": tiling.grid.with_extents(box),
             "boxes": boxes,
+            "item": Index.variable("item", 0, size - 1),
             "spare_groups": len(grid) > 1 and grid[0] * grid[1] > boxes.items * size,
             "source": source,
             "target": target,

@@ -1,0 +1,33 @@
+import click
+
+import kernwright
+from kernwright.cli.output import json_option, print_json, print_table
+
+
+@click.command()
+@json_option
+def devices(as_json: bool) -> None:
+    """List the devices that work, the default first.
+
+    \b
+    Example:
+      kernwright devices --json > board.json
+    """
+    # With no device, asking for the default raises the error that says how to get one.
+    infos = [device.info for device in kernwright.devices() or [kernwright.get_device()]]
+    if as_json:
+        print_json([info.to_json() for info in infos])
+        return
+    rows = [
+        (
+            index,
+            info.name,
+            info.api,
+            info.kind,
+            info.compute_units,
+            f"{info.memory / 2**30:.1f} GiB" if info.memory else "-",
+            info.driver,
+        )
+        for index, info in enumerate(infos)
+    ]
+    print_table((">#", "name", "API", "kind", ">units", ">memory", "driver"), rows)

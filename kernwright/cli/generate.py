@@ -1,0 +1,34 @@
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from kernwright.cli.operators import operator_group
+from kernwright.cli.output import config_text
+from kernwright.cli.variant import chosen_variant, config_option, device_info, device_option
+from kernwright.codegen.kernel import file_suffix
+from kernwright.core.problem import Problem
+
+
+@operator_group
+@device_option
+@config_option
+@click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), help="A folder for the kernels.")
+def generate(problem: Problem, device: str | None, config: Sequence[str], output: Path | None) -> None:
+    """Print the kernels that an operator would run: the tuned variant if there is one.
+
+    \b
+    Example:
+      kernwright generate reorg --x 1x26x26x64 --stride 2 --dtype f16 --layout nhwc --config vector_width=4
+    """
+    info = device_info(device)
+    choice = chosen_variant(problem, info, config)
+    click.echo(f"{problem.config_id} on {info.key}, {choice.origin}: {config_text(choice.config)}", err=True)
+    if output is None:
+        click.echo("\n".join(choice.plan.sources.values()), nl=False)
+        return
+    output.mkdir(parents=True, exist_ok=True)
+    for name, source in choice.plan.sources.items():
+        path = output / f"{name}{file_suffix(info)}"
+        path.write_text(source, encoding="utf-8")
+        click.echo(path)
