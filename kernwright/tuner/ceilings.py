@@ -1,0 +1,91 @@
+"""The most that a device was seen to do: what a kernel's speed is held against."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from kernwright.codegen.access import Lanes
+from kernwright.codegen.grid import Grid
+from kernwright.codegen.view import View
+from kernwright.core.plan import Buffer, Plan
+from kernwright.core.sampling import random_array
+from kernwright.core.tensor import TensorSpec
+from kernwright.operators import knobs
+from kernwright.operators.copy import Copy
+from kernwright.operators.tiling import Tiling
+from kernwright.operators.variants import Variants
+from kernwright.runtime.backend import Device, DeviceArray
+from kernwright.runtime.executor import Executor
+
+
+class Ceilings(NamedTuple):
+    #: Bytes read and written in a second.
+    bandwidth: float
+    #: f32 operations in a second, a multiply-add counting as two.
+    flops: float
+
+
+def measure_ceilings(device: Device) -> Ceilings:
+    """Takes a few seconds. The copy is too large for any cache."""
+    size = min(256 << 20 if device.info.kind == "cpu" else 1 << 30, device.info.max_buffer)
+    copy, moved = fastest_copy(device, size)
+    return Ceilings(moved / _best_seconds(device, copy), _flops(device))
+
+
+def fastest_copy(device: Device, nbytes: int) -> tuple[Callable[[], None], int]:
+    """The best of some plain copy kernels that read and write this much in all, and the bytes that it does move."""
+    row = 1024 if nbytes >= 1 << 20 else 16
+    spec = TensorSpec((max(1, round(nbytes / 8 / row)), row), np.float32)
+    arrays = (device._empty(spec), device._empty(spec))
+    arrays[0].set(random_array(spec, np.random.default_rng(0)))
+    runs = [_runner(device, plan, arrays) for plan in _copy_plans(Variants(Copy().problem(spec), device.info))]
+    return min(runs, key=lambda run: _best_seconds(device, run)), 2 * spec.nbytes
+
+
+def _copy_plans(variants: Variants) -> Iterator[Plan]:
+    if knobs.lockstep(variants.device):
+        wishes = [
+            {"vector_width": 4, "run": 4, "repeat": repeat, "local_size": size}
+            for repeat in (1, 2, 4)
+            for size in (128, 256, 512)
+        ]
+    else:
+        wishes = [{"vector_width": 16, "run": run, "repeat": 1, "local_size": 64} for run in (16, 64)]
+    configs = (variants.nearest({**variants.default, **wish}) for wish in wishes)
+    return map(variants.plan, filter(None, configs))
+
+
+def _flops(device: Device) -> float:
+    """Independent chains of multiply-adds, enough of them to hide each one's latency."""
+    info = device.info
+    width, chains, steps = 1 if knobs.lockstep(info) else info.native_vector_width, 12, 8 * 512
+    items = knobs.enough_items(info) * (32 if info.kind != "cpu" else 16 if width > 1 else 1)
+    spec = TensorSpec(items * width, np.float32)
+    views = {name: View.of(name, spec, "i") for name in "xy"}
+    context = {"lanes": Lanes("i", width), "chains": chains, "steps": steps}
+    launch = Tiling("multiply_add.jinja", views, Grid({"i": spec.size}, {"i": width}), width, context).launch(
+        "multiply_add", info, None
+    )
+    plan = Plan((Buffer("x", "input", spec), Buffer("y", "output", spec)), (launch,))
+    arrays = (device.to_device(random_array(spec, np.random.default_rng(0), 0.1, 0.9)), device._empty(spec))
+    return 2 * chains * steps * spec.size / _best_seconds(device, _runner(device, plan, arrays))
+
+
+def _runner(device: Device, plan: Plan, arrays: tuple[DeviceArray, ...]) -> Callable[[], None]:
+    executor = Executor(device, plan)
+    executor.run(arrays)
+    return lambda: executor.enqueue(arrays, prepared=True)
+
+
+def _best_seconds(device: Device, run: Callable[[], None]) -> float:
+    samples = []
+    for _ in range(3):
+        device.finish()
+        start = time.perf_counter()
+        for _ in range(5):
+            run()
+        device.finish()
+        samples.append((time.perf_counter() - start) / 5)
+    return min(samples)
