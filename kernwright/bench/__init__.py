@@ -1,0 +1,1 @@
+"""Workloads as data, and benchmarks."""

@@ -1,0 +1,122 @@
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kernwright.api.spelling import is_custom, parse_value
+from kernwright.bench.workloads import Layer, built_in_workloads, load_layers
+from kernwright.cli.operators import OperatorGroup
+from kernwright.cli.output import json_option
+from kernwright.cli.tuned import Outcome, Outcomes
+from kernwright.core.device_info import DeviceInfo
+from kernwright.core.errors import InvalidArgumentError, UnsupportedError
+from kernwright.core.problem import Problem
+from kernwright.operators import REGISTRY
+from kernwright.operators.variants import Variants
+from kernwright.runtime.devices import get_device
+from kernwright.tuner.budget import Budget
+
+_WORKLOAD_OPTIONS = (
+    click.Option(["--batch"], metavar="SIZES", help="Batch sizes, such as 1,8,64.  [default: 1]"),
+    click.Option(["--dtype"], metavar="TYPE", help="The type of every layer that names none of its own."),
+    click.Option(["--layout"], metavar="nchw|nhwc", help="Convert every layer to this layout."),
+)
+
+
+class _Targets(OperatorGroup):
+    """Takes workloads as well as operators."""
+
+    target = "OPERATOR|WORKLOAD"
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_options(ctx, formatter)
+        with formatter.section("Workloads (these also take --batch, --dtype and --layout)"):
+            formatter.write_text(", ".join([*built_in_workloads(), "FILE.toml"]))
+
+    def target_command(self, spelled: str) -> click.Command:
+        if spelled.lower().replace("-", "_") in REGISTRY or is_custom(spelled):
+            return super().target_command(spelled)
+        if not (spelled.lower() in built_in_workloads() or spelled.lower().endswith(".toml") or Path(spelled).exists()):
+            raise InvalidArgumentError(
+                f"{spelled!r} is no operator ({', '.join(REGISTRY)}, FILE.py:NAME) "
+                f"and no workload ({', '.join(built_in_workloads())}, FILE.toml)"
+            )
+
+        def run(batch: str | None, dtype: str | None, layout: str | None, **options: Any) -> None:
+            sizes = 1 if batch is None else parse_value("batch", batch)
+            _tune(load_layers(spelled, sizes if isinstance(sizes, tuple) else [sizes], dtype, layout), **options)
+
+        description = f"Tune each layer of a workload.\n\n\b\nExample:\n  kernwright tune {spelled} --seconds 120"
+        return click.Command(spelled, callback=run, params=[*_WORKLOAD_OPTIONS, *self.shared], help=description)
+
+
+@click.command(cls=_Targets)
+@click.option("--trials", type=int, metavar="N", help="Configs to measure for each layer, earlier runs included.")
+@click.option("--seconds", type=float, metavar="S", help="Time for this run, over all of its layers.")
+@click.option("--device", help="gpu, cpu, gles, an index or a part of a name.")
+@click.option("--retune", is_flag=True, help="Set earlier trials aside.")
+@click.option("--seed", type=click.IntRange(0), metavar="N", default=0, help="Varies the order of the search.")
+@click.option("--scheduler", metavar="ADDRESS", help="Tune on the devices of this Dask cluster.")
+@json_option
+def tune(problem: Problem, **options: Any) -> None:
+    """Find and record the fastest right kernel for an operator, or for each layer of a workload.
+
+    With neither --trials nor --seconds, each search ends when it stops improving. Ctrl-C keeps what was measured.
+
+    \b
+    Examples:
+      kernwright tune reorg --x 1x64x26x26 --stride 2 --trials 20
+      kernwright tune mobilenet_v2 --batch 1,8,64 --seconds 300
+    """
+    _tune([Layer(problem.config_id, problem)], **options)
+
+
+def _tune(
+    layers: Sequence[Layer],
+    trials: int | None,
+    seconds: float | None,
+    device: str | None,
+    retune: bool,
+    seed: int,
+    scheduler: str | None,
+    as_json: bool,
+) -> None:
+    budget, outcomes = Budget(trials, seconds), Outcomes(layers)
+    problems = [layer.problem for layer in layers for _ in range(layer.count)]
+    if scheduler is None:
+        finished = _tune_here(problems, device, budget, seed, retune)
+    else:
+        from kernwright.tuner.cluster import tune_on_cluster
+
+        finished = tune_on_cluster(problems, scheduler, device, budget, seed, retune)
+    try:
+        for info, problem, outcome in finished:
+            outcomes.add(info, problem, outcome)
+    finally:
+        # Whatever ended the run, Ctrl-C included, the layers that were finished are shown.
+        outcomes.print(as_json)
+    outcomes.conclude()
+
+
+def _tune_here(
+    problems: Sequence[Problem], wanted: str | None, budget: Budget, seed: int, retune: bool
+) -> Iterator[tuple[DeviceInfo, Problem, Outcome]]:
+    from kernwright.tuner.rig import LocalRig
+    from kernwright.tuner.workload import tune_workload
+
+    device, distinct = get_device(wanted), dict.fromkeys(problems)
+    refused = set()
+    for problem in distinct:
+        try:
+            _ = Variants(problem, device.info).default
+        except UnsupportedError as error:
+            if len(distinct) == 1:
+                raise
+            refused.add(problem)
+            yield device.info, problem, error
+    with LocalRig(device) as rig:
+        for problem, outcome in tune_workload(
+            [each for each in problems if each not in refused], rig, budget, seed, retune
+        ):
+            yield device.info, problem, outcome
