@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 import os
 import subprocess
 import sys
@@ -20,7 +21,13 @@ from kernwright.runtime.home import cache_path
 
 #: Each is a module of this package with Array, DRIVER_ERRORS, list_devices and device_of. With it stands the
 #: module that defines its arrays.
-_BACK_ENDS = {"opencl": "pyopencl.array"}
+_BACK_ENDS = {"opencl": "pyopencl.array", "gles": "kernwright.runtime.gles"}
+#: The files in /dev through which OpenGL ES drivers reach a GPU.
+_GPU_FILES = ("dri/renderD*", "nvidia[0-9]*", "nvhost-gpu", "nvgpu", "mali*", "kgsl*", "galcore", "pvr*", "dxg")
+_HOW_TO_GET_GLES = (
+    "OpenGL ES needs PyOpenGL (pip install 'kernwright[gles]') and an EGL driver with OpenGL ES 3.1 "
+    "(on Debian: sudo apt-get install libegl1 libegl-mesa0 libgles2 libgl1-mesa-dri)."
+)
 _PROBE_SECONDS = 120
 
 _lock = threading.RLock()
@@ -57,30 +64,46 @@ def get_device(device: Device | str | int | None = None) -> Device:
 
 
 def _find(text: str, argument: str, given: Any) -> Device:
-    if text.isdecimal() and int(text) < len(every := devices()):
-        return every[int(text)]
-    if not (text.isdecimal() and len(text) < 3) and (match := next(_working(text), None)):
+    if text.isdecimal() and len(text) < 3:
+        match = next(itertools.islice(_working(), int(text), None), None)
+    else:
+        match = next(_working(text), None)
+    if match:
         return match
-    if not (every := devices()):
-        faults = [f"{at_address(address).name} is listed, but {fault}" for address, fault in _faults.items() if fault]
-        raise DeviceError("\n".join(["No working device was found.", *faults, how_to_get_a_device()]))
+    every = devices()
+    faults = [f"{at_address(address).name} is listed, but {fault}" for address, fault in _faults.items() if fault]
+    if not every:
+        advice = _HOW_TO_GET_GLES if text == "gles" else how_to_get_a_device()
+        raise DeviceError("\n".join(["No working device was found.", *faults, advice]))
     names = ", ".join(f"{index} ({device.info.key}, {device.info.kind})" for index, device in enumerate(every))
-    hint = "; OpenGL ES needs the gles extra and an EGL driver" if text == "gles" else ""
-    raise invalid(argument, given, f"one of the devices here: {names}{hint}")
+    hints = [*faults, _HOW_TO_GET_GLES] if text == "gles" else []
+    raise invalid(argument, given, "\n".join([f"one of the devices here: {names}", *hints]))
 
 
 def _working(text: str = "") -> Iterator[Device]:
     """Lazily, so that a back end loads and a device is probed only if no better device will do."""
-    for cpus in (False, True):
-        for api in _BACK_ENDS:
-            if (text in _BACK_ENDS and text != api) or text == ("gpu" if cpus else "cpu"):
-                continue
-            listed = [device for device in _devices_of(api) if (device.info.kind == "cpu") == cpus]
-            for device in sorted(listed, key=lambda device: (device.info.kind != "gpu", -device.info.compute_units)):
-                keyword = text in ("gpu", "cpu", *_BACK_ENDS)
-                matches = text in (device.info.kind, api) if keyword else text in device.info.key.lower()
-                if matches and _fault(device) is None:
-                    yield device
+    keyword = text in ("gpu", "cpu", *_BACK_ENDS)
+    for api, cpus in _search_order():
+        if (text in _BACK_ENDS and text != api) or text == ("gpu" if cpus else "cpu"):
+            continue
+        listed = [device for device in _devices_of(api) if (device.info.kind == "cpu") == cpus]
+        for device in sorted(listed, key=lambda device: (device.info.kind != "gpu", -device.info.compute_units)):
+            matches = text in (device.info.kind, api) if keyword else text in device.info.key.lower()
+            if matches and _fault(device) is None:
+                yield device
+
+
+def _search_order() -> list[tuple[str, bool]]:
+    """Back ends, each with whether to take its CPUs or its other devices.
+
+    To ask EGL for a GPU is to start Mesa and its LLVM. Where there is no sign of one, OpenCL's CPUs are tried first.
+    """
+    middle = [("gles", False), ("opencl", True)]
+    return [("opencl", False), *(middle if _shows_a_gpu() else reversed(middle)), ("gles", True)]
+
+
+def _shows_a_gpu() -> bool:
+    return any(path for pattern in _GPU_FILES for path in Path("/dev").glob(pattern))
 
 
 def _devices_of(api: str) -> list[Device]:

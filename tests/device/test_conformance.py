@@ -1,18 +1,29 @@
-"""Every registered operator against its reference, over sampled shapes, views and configs, on the default device.
+"""Every registered operator against its reference, over sampled shapes, views and configs, on each back end.
 
 Each tensor sits between canaries at the worst address that its spec allows, and the output starts out poisoned.
+KERNWRIGHT_DEVICE narrows the run to the device that it names.
 """
+
+import os
 
 import pytest
 from hypothesis import assume, given, note
 from hypothesis import strategies as st
 
+import kernwright
+from kernwright.core.device_info import Feature
 from kernwright.core.errors import UnsupportedError
 from kernwright.operators import REGISTRY
 from kernwright.operators.variants import Variants
 from kernwright.tuner.fixture import Fixture
 from kernwright.tuner.judge import Judge
+from tests.back_ends import device_with
 from tests.examples import as_gpu, example_config, example_problem, examples, picker
+
+
+@pytest.fixture(params=["chosen"] if os.environ.get("KERNWRIGHT_DEVICE") else ["opencl", "gles"])
+def device(request):
+    return kernwright.get_device() if request.param == "chosen" else device_with(request.param)
 
 
 def conforms(device, info, op, data):
@@ -39,6 +50,6 @@ def test_the_device_s_own_kernels(device, name, data):
 @examples(8)
 @given(data=st.data())
 def test_kernels_meant_for_a_gpu(device, name, data):
-    if device.info.kind != "cpu":
+    if device.info.has(Feature.FAST_LOCAL_MEMORY):
         pytest.skip("the device's own kernels are these")
     conforms(device, as_gpu(device.info), REGISTRY[name], data)
