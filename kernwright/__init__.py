@@ -1,6 +1,7 @@
 """Generates, checks and tunes neural-network kernels for OpenCL and OpenGL ES devices."""
 
 from kernwright import ops, tuner
+from kernwright.api.custom import custom_op
 from kernwright.api.describing import describe
 from kernwright.api.tuning import autotune, configs, prepare, tune
 from kernwright.core.errors import (
@@ -30,6 +31,7 @@ __all__ = [
     "autotune",
     "configs",
     "constant",
+    "custom_op",
     "describe",
     "devices",
     "get_device",

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from kernwright.core.errors import invalid
+from kernwright.core.errors import BuildError, invalid
 from kernwright.core.problem import Problem
 from kernwright.core.space import Config
 from kernwright.operators.variants import Variants
@@ -16,6 +16,7 @@ from kernwright.runtime.choice import choose
 from kernwright.runtime.devices import get_device
 from kernwright.runtime.kernel import Kernel
 from kernwright.tuner.budget import Budget
+from kernwright.tuner.foreign import explained
 
 if TYPE_CHECKING:
     from kernwright.tuner.rig import Rig
@@ -65,7 +66,11 @@ def prepare(problem: Problem, device: DeviceLike = None, config: Config | None =
     chosen, tuner = get_device(device), AUTOTUNER.get()
     if tuner is not None and config is None:
         tuner.ensure_tuned(_checked(problem), chosen)
-    return Kernel(_checked(problem), chosen, config, strict)
+    try:
+        return Kernel(_checked(problem), chosen, config, strict)
+    except BuildError as error:
+        used = choose(Variants(problem, chosen.info), config).config
+        raise BuildError(explained(problem, used, str(error))) from None
 
 
 class _Autotuner:
