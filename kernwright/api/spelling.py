@@ -21,7 +21,7 @@ _MOST_AXES = 64
 
 def is_custom(text: str) -> bool:
     """Whether the text has the form of a user's own operator, such as my_ops.py:double."""
-    return re.search(r"\.py(:\w*)?$|^[\w.]{2,}:\w+$", text) is not None
+    return re.search(r"\.py(:[\w.-]*)?$", text) is not None
 
 
 def find_operator(text: str, folder: Path = Path()) -> Op:
@@ -30,7 +30,7 @@ def find_operator(text: str, folder: Path = Path()) -> Op:
         return find_op(text.replace("-", "_"))
     from kernwright.api.custom import load_custom_op
 
-    return load_custom_op(str(folder / text) if ".py" in text else text)
+    return load_custom_op(str(folder / Path(text).expanduser()))
 
 
 def describe_spelled(

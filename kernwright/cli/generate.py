@@ -4,7 +4,6 @@ from pathlib import Path
 import click
 
 from kernwright.cli.operators import operator_group
-from kernwright.cli.output import config_text
 from kernwright.cli.variant import chosen_variant, config_option, device_info, device_option
 from kernwright.codegen.kernel import file_suffix
 from kernwright.core.problem import Problem
@@ -23,7 +22,6 @@ def generate(problem: Problem, device: str | None, config: Sequence[str], output
     """
     info = device_info(device)
     choice = chosen_variant(problem, info, config)
-    click.echo(f"{problem.config_id} on {info.key}, {choice.origin}: {config_text(choice.config)}", err=True)
     if output is None:
         click.echo("\n".join(choice.plan.sources.values()), nl=False)
         return

@@ -1,17 +1,20 @@
 """The options with which `generate` and `export` choose a device and a variant."""
 
 import json
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from kernwright.api.spelling import parse_value
+from kernwright.cli.output import config_text
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.errors import invalid
 from kernwright.core.problem import Problem
 from kernwright.core.space import Config
-from kernwright.operators.variants import Variants
+from kernwright.operators.variants import ALGORITHM, Variants
 from kernwright.runtime.choice import Choice, choose
 from kernwright.runtime.devices import get_device
 
@@ -22,35 +25,50 @@ config_option = click.option(
     "--config", multiple=True, metavar="KNOB=VALUE", help="Set a knob. The others stay as near as they legally can."
 )
 
+_LARGEST_FILE = 1 << 20
+
 
 def device_info(device: str | None) -> DeviceInfo:
-    """An attached device, or one from a file. A file that lists several gives its first, which is its host's default."""
+    """An attached device, or one from a file. A file of several gives its first, which is its host's default."""
     name, _, position = (device or "").rpartition(":")
     name, position = (name, position) if name.lower().endswith(".json") else (device or "", "0")
-    if not name.lower().endswith(".json") and not (name and Path(name).is_file()):
+    # Without a suffix or a folder it is a device's name, even if some file here happens to be called "gpu".
+    if not name.lower().endswith(".json") and not (os.sep in name and os.path.lexists(name)):
         return get_device(device).info
     try:
-        content = json.loads(Path(name).read_bytes())
+        with Path(name).expanduser().open("rb") as file:
+            content = json.loads(file.read(_LARGEST_FILE))
     except (ValueError, RecursionError, OSError) as error:
         raise invalid("device", name, f"a file as `kernwright devices --json` prints it ({error})") from None
     listed = content if isinstance(content, list) else [content]
-    if not position.isdecimal() or int(position) >= len(listed):
+    if position not in map(str, range(len(listed))):
         raise invalid("device", device, f"an index into the {len(listed)} devices that the file lists")
     return DeviceInfo.from_json(listed[int(position)])
 
 
 def chosen_variant(problem: Problem, device: DeviceInfo, config: Sequence[str]) -> Choice:
-    """What `prepare` would choose, with some knobs set."""
+    """What `prepare` would choose, with some knobs set. Standard error says which variant that is."""
     variants = Variants(problem, device)
     choice = choose(variants)
-    return choose(variants, variants.completed(_knobs(config), choice.config)) if config else choice
+    if config:
+        knobs = {name: value for setting in config for name, value in _knobs(setting).items()}
+        choice = choose(variants, variants.completed(knobs, choice.config))
+    click.echo(f"{problem.config_id} on {device.key}, {choice.origin}: {config_text(choice.config)}", err=True)
+    return choice
 
 
-def _knobs(settings: Sequence[str]) -> Config:
-    knobs = {}
-    for setting in (part for listed in settings for part in listed.replace(",", " ").split()):
-        name, equals, value = setting.partition("=")
+def _knobs(setting: str) -> Config:
+    """Also takes a whole config as the tables print it, with the algorithm as its first word, or as JSON."""
+    if setting.lstrip().startswith("{"):
+        try:
+            return dict(json.loads(setting))
+        except (ValueError, RecursionError) as error:
+            raise invalid("config", setting, f"a JSON object ({error})") from None
+    parts = re.sub(r"\s*=\s*", "=", setting).replace(",", " ").split()
+    knobs = {ALGORITHM: parts.pop(0)} if len(parts) > 1 and "=" not in parts[0] else {}
+    for part in parts:
+        name, equals, value = part.partition("=")
         if not equals:
-            raise invalid("config", setting, "KNOB=VALUE, such as vector_width=4")
+            raise invalid("config", part, "KNOB=VALUE, such as vector_width=4")
         knobs[name.replace("-", "_")] = parse_value(name, value)
     return knobs
