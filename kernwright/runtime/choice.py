@@ -1,14 +1,11 @@
 """Which variant runs: tuned, else stale, else borrowed, else the default."""
 
-import json
-import math
 import warnings
 from collections.abc import Iterator
-from functools import cache
-from importlib import resources
 from typing import Any, Literal, NamedTuple
 
 from kernwright.core.device_info import DeviceInfo
+from kernwright.core.digest import canonical_json
 from kernwright.core.errors import DatabaseError, NotTunedError, UnsupportedError
 from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
@@ -16,14 +13,19 @@ from kernwright.core.records import Record
 from kernwright.core.space import Config
 from kernwright.operators.variants import Variants
 from kernwright.runtime.database import Database
+from kernwright.runtime.likeness import Outline, are_siblings
+from kernwright.runtime.shipped import shipped_winners
 
 Origin = Literal["tuned", "stale", "borrowed", "default", "explicit"]
 
-# Distances count doublings of an extent. Beyond this one, the default is the better guess.
-_FARTHEST_LOAN = 6.0
+# In doublings of an extent. Farther off, the default is the better guess, since it knows the shape.
+_OWN_REACH = 5.0
+# What was shipped was measured on another machine, so it reaches less far, and yields to the user's own records.
+_SHIPPED_REACH = 2.0
+_SHIPPED_DISTANCE = 1.0
 _SIBLING_DISTANCE = 1.0
-# What was shipped was measured on another machine, so it yields to the user's own records and reaches less far.
-_SHIPPED_DISTANCE = 4.0
+# Of two lenders with the same shapes, the one with the same parameters and epilogue comes first.
+_OTHER_PROBLEM_DISTANCE = 0.1
 
 
 class Choice(NamedTuple):
@@ -35,6 +37,16 @@ class Choice(NamedTuple):
 class Lender(NamedTuple):
     distance: float
     config: Config
+    #: Near enough to be run untried. The others are only starting points for a search.
+    near: bool
+
+
+class _Winner(NamedTuple):
+    config_id: str
+    device: DeviceInfo
+    outline: Outline
+    config: Config
+    shipped: bool
 
 
 def choose(variants: Variants, config: Config | None = None, strict: bool = False) -> Choice:
@@ -42,91 +54,90 @@ def choose(variants: Variants, config: Config | None = None, strict: bool = Fals
     if config is not None:
         config = variants.completed(config)
         return Choice(config, variants.plan(config), "explicit")
-    database = Database()
+    if strict:
+        return _tuned(variants, Database())
     try:
-        record = database.record(variants.problem.config_id, variants.device.key)
-        choice = (record and _recorded(variants, record)) or _borrowed(variants, database)
+        choice = _recorded(variants, Database()) or _borrowed(variants, Database())
     except DatabaseError as error:
-        if strict:
-            raise
         warnings.warn(f"{error}. Running untuned.", stacklevel=2)
-        choice = None
-    choice = choice or Choice(dict(variants.default), variants.plan(variants.default), "default")
-    if strict and choice.origin != "tuned":
-        state = "has only a stale record" if choice.origin == "stale" else "has no tuned record"
-        raise NotTunedError(f"{variants.problem.config_id} {state} on {variants.device.key}; tune it, or drop strict")
-    return choice
+        choice = _borrowed(variants, None)
+    return choice or Choice(dict(variants.default), variants.plan(variants.default), "default")
 
 
 def is_current(record: Record, plan: Plan, device: DeviceInfo) -> bool:
     return record.plan_hash == plan.hash and record.driver == device.driver
 
 
-def _recorded(variants: Variants, record: Record) -> Choice | None:
-    plan = _legal_plan(variants, record.config)
-    return plan and Choice(record.config, plan, "tuned" if is_current(record, plan, variants.device) else "stale")
-
-
-def _borrowed(variants: Variants, database: Database) -> Choice | None:
-    # A user's kernel may be right under a config for one shape and wrong for another, and only tuning would tell.
-    if not variants.problem.op.built_in:
-        return None
-    for lender in lenders(variants.problem, variants.device, database):
-        if lender.distance <= _FARTHEST_LOAN and (plan := _legal_plan(variants, lender.config)):
-            return Choice(dict(lender.config), plan, "borrowed")
-    return None
-
-
-def _legal_plan(variants: Variants, config: Any) -> Plan | None:
+def legal_plan(variants: Variants, config: Any) -> Plan | None:
+    """The only way from a stored config to a kernel: nothing is rendered unless the space holds every value."""
     try:
         return variants.plan(config) if config in variants else None
     except UnsupportedError:
         return None
 
 
-def lenders(problem: Problem, device: DeviceInfo, database: Database) -> list[Lender]:
-    """The winners of similar problems on this device and its siblings, the nearest first."""
-    own = problem.to_json()
-    stored = [
-        Lender(_distance(own, other) + _SIBLING_DISTANCE * (info.key != device.key), record.config)
-        for record, other, info in database.relatives(problem.family)
-        if _are_siblings(info, device) and (record.config_id, info.key) != (problem.config_id, device.key)
-    ]
-    shipped = [Lender(_distance(own, other) + _SHIPPED_DISTANCE, config) for other, config in _shipped(problem, device)]
-    return sorted([*stored, *shipped], key=lambda lender: lender.distance)
-
-
-def _are_siblings(one: DeviceInfo, other: DeviceInfo) -> bool:
-    traits = ("api", "kind", "vendor", "native_vector_width")
-    return all(getattr(one, trait) == getattr(other, trait) for trait in traits)
-
-
-def _distance(one: Any, other: Any) -> float:
-    """Between two problems' JSON. An extent that allows other vector widths is farther than its size says."""
-    total = 0.0
-    for mine, theirs in ((one["inputs"][:1], other["inputs"][:1]), ([one["output"]], [other["output"]])):
-        for spec, relative in zip(mine, theirs, strict=False):
-            rank = max(len(spec["shape"]), len(relative["shape"]))
-            shapes = [
-                [1] * (rank - len(of["shape"])) + [max(extent, 1) for extent in of["shape"]] for of in (spec, relative)
-            ]
-            total += sum(abs(math.log2(a / b)) for a, b in zip(*shapes, strict=True)) / 2
-            total += (
-                sum(abs(math.log2(math.gcd(a, 8) / math.gcd(b, 8))) for a, b in [[s[-1] for s in shapes]] if rank) / 2
+def lenders(problem: Problem, device: DeviceInfo, database: Database | None) -> list[Lender]:
+    """The distinct winners of similar problems on this device and its siblings, the nearest first."""
+    outline, found = Outline.of(problem.to_json()), []
+    for winner in (*_own_winners(problem, device, database), *_shipped_winners(problem)):
+        if are_siblings(winner.device, device):
+            apart = outline.distance(winner.outline)
+            distance = (
+                apart
+                + _OTHER_PROBLEM_DISTANCE * (winner.config_id != problem.config_id)
+                + _SIBLING_DISTANCE * (winner.device.key != device.key)
+                + _SHIPPED_DISTANCE * winner.shipped
             )
-    return total
+            found.append(
+                Lender(distance, dict(winner.config), apart <= (_SHIPPED_REACH if winner.shipped else _OWN_REACH))
+            )
+    distinct: dict[str, Lender] = {}
+    for lender in sorted(found, key=lambda lender: (not lender.near, lender.distance)):
+        distinct.setdefault(canonical_json(lender.config), lender)
+    return list(distinct.values())
 
 
-def _shipped(problem: Problem, device: DeviceInfo) -> Iterator[tuple[Any, Config]]:
-    for info, winners in _shipped_winners():
-        if _are_siblings(info, device):
-            yield from ((entry["problem"], entry["config"]) for entry in winners if entry["family"] == problem.family)
+def _tuned(variants: Variants, database: Database) -> Choice:
+    # An empty output runs no kernel, so tuning leaves no record of it, and none is needed.
+    if not variants.problem.output.size:
+        return Choice(dict(variants.default), variants.plan(variants.default), "default")
+    choice = _recorded(variants, database)
+    if choice is None or choice.origin != "tuned":
+        state = "has only a stale record" if choice else "has no tuned record"
+        raise NotTunedError(f"{variants.problem.config_id} {state} on {variants.device.key}; tune it, or drop strict")
+    return choice
 
 
-@cache
-def _shipped_winners() -> list[tuple[DeviceInfo, list[Any]]]:
-    files = (
-        file for file in resources.files("kernwright").joinpath("winners").iterdir() if file.name.endswith(".json")
-    )
-    contents = (json.loads(file.read_text(encoding="utf-8")) for file in files)
-    return [(DeviceInfo.from_json(content["device"]), content["winners"]) for content in contents]
+def _recorded(variants: Variants, database: Database) -> Choice | None:
+    record = database.record(variants.problem.config_id, variants.device.key)
+    if record is None or (plan := legal_plan(variants, record.config)) is None:
+        return None
+    return Choice(record.config, plan, "tuned" if is_current(record, plan, variants.device) else "stale")
+
+
+def _borrowed(variants: Variants, database: Database | None) -> Choice | None:
+    # A user's kernel may be right under a config for one shape and wrong for another, and only tuning would tell.
+    if not variants.problem.op.built_in:
+        return None
+    for lender in lenders(variants.problem, variants.device, database):
+        if lender.near and (plan := legal_plan(variants, lender.config)):
+            return Choice(lender.config, plan, "borrowed")
+    return None
+
+
+def _own_winners(problem: Problem, device: DeviceInfo, database: Database | None) -> Iterator[_Winner]:
+    if database is None:
+        return
+    with database.reading() as tables:
+        relatives, devices = tables.relatives(problem.family), tables.devices()
+    for record, stored in relatives:
+        if record.device in devices and (record.config_id, record.device) != (problem.config_id, device.key):
+            yield _Winner(
+                record.config_id, devices[record.device].info, Outline.of(stored.problem), record.config, False
+            )
+
+
+def _shipped_winners(problem: Problem) -> Iterator[_Winner]:
+    for info, families in shipped_winners():
+        for entry in families.get(problem.family, ()):
+            yield _Winner(entry["config_id"], info, Outline(*entry["outline"]), entry["config"], True)

@@ -4,38 +4,161 @@ import contextlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, fields
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from kernwright.core.device_info import DeviceInfo
-from kernwright.core.digest import canonical_json
 from kernwright.core.errors import DatabaseError
 from kernwright.core.problem import Problem
 from kernwright.core.records import Record, Trial
+from kernwright.operators.variants import Variants
+from kernwright.runtime import entries
+from kernwright.runtime.backend import binary_key
+from kernwright.runtime.entries import Build, StoredCeilings, StoredDevice, StoredProblem
 from kernwright.runtime.home import database_path
 
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"KWRT")
 _BUSY_SECONDS = 120
+_SMALLEST_PAGE = 512
 
 _SCHEMA = (
-    "CREATE TABLE problems (config_id TEXT PRIMARY KEY, family TEXT NOT NULL, problem TEXT NOT NULL)",
+    """CREATE TABLE problems (
+        config_id TEXT PRIMARY KEY, family TEXT NOT NULL, built_in INTEGER NOT NULL, bytes_moved REAL NOT NULL,
+        flops REAL NOT NULL, problem TEXT NOT NULL)""",
     "CREATE INDEX problems_by_family ON problems (family)",
-    "CREATE TABLE devices (device TEXT PRIMARY KEY, info TEXT NOT NULL)",
+    "CREATE TABLE devices (device TEXT PRIMARY KEY, info TEXT NOT NULL, seen REAL NOT NULL)",
+    """CREATE TABLE ceilings (
+        device TEXT PRIMARY KEY, driver TEXT NOT NULL, bandwidth REAL NOT NULL, flops REAL NOT NULL,
+        created REAL NOT NULL)""",
     """CREATE TABLE trials (
         config_id TEXT NOT NULL, device TEXT NOT NULL, driver TEXT NOT NULL, config TEXT NOT NULL,
         plan_hash TEXT NOT NULL, status TEXT NOT NULL, seconds REAL, samples TEXT NOT NULL, reason TEXT NOT NULL,
         generator TEXT NOT NULL, set_aside INTEGER NOT NULL, created REAL NOT NULL, uid TEXT NOT NULL UNIQUE)""",
     "CREATE INDEX trials_by_problem ON trials (config_id, device)",
+    # The sources come last, so that reading the other columns never walks their pages.
     """CREATE TABLE records (
         config_id TEXT NOT NULL, device TEXT NOT NULL, driver TEXT NOT NULL, config TEXT NOT NULL,
         plan_hash TEXT NOT NULL, seconds REAL NOT NULL, default_seconds REAL, trials INTEGER NOT NULL,
-        created REAL NOT NULL, PRIMARY KEY (config_id, device))""",
+        created REAL NOT NULL, seal TEXT NOT NULL, binaries TEXT NOT NULL, sources TEXT NOT NULL,
+        PRIMARY KEY (config_id, device))""",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
 )
+_JSON_COLUMNS = frozenset(("problem", "info", "config", "samples", "binaries", "sources"))
+_RECORD = "config_id, device, driver, config, plan_hash, seconds, default_seconds, trials, created"
+_OWN = "WHERE config_id = ? AND device = ?"
+
+T = TypeVar("T")
+
+
+class Tables:
+    """The database within one transaction. Every row is checked as it is read."""
+
+    def __init__(self, connection: sqlite3.Connection | None) -> None:
+        self._connection = connection
+
+    def record(self, config_id: str, device: str) -> Record | None:
+        return next(self._read(entries.read_record, f"SELECT {_RECORD} FROM records {_OWN}", config_id, device), None)
+
+    def records(self) -> list[tuple[Record, str]]:
+        """Each with its seal."""
+        sql = f"SELECT {_RECORD}, seal FROM records ORDER BY device, config_id"
+        return list(self._read(lambda row: (entries.read_record(row), row["seal"]), sql))
+
+    def build(self, record: Record) -> Build:
+        sql = f"SELECT seal, binaries, sources FROM records {_OWN}"
+        return next(self._read(entries.read_build, sql, record.config_id, record.device), Build("", [], {}))
+
+    def relatives(self, family: str) -> list[tuple[Record, StoredProblem]]:
+        sql = f"SELECT {_RECORD}, problems.* FROM problems JOIN records USING (config_id) WHERE family = ?"
+        return list(self._read(lambda row: (entries.read_record(row), entries.read_problem(row)), sql, family))
+
+    def trials(self, config_id: str, device: str) -> list[Trial]:
+        sql = f"SELECT * FROM trials {_OWN} AND NOT set_aside ORDER BY created, rowid"
+        return list(self._read(entries.read_trial, sql, config_id, device))
+
+    def every_trial(self) -> Iterator[Trial]:
+        """With those that were set aside, in an order that does not depend on how they got here."""
+        return self._read(entries.read_trial, "SELECT * FROM trials ORDER BY config_id, device, created, uid")
+
+    def was_retuned(self, record: Record) -> bool:
+        """Whether the trials of the record's winner have since been set aside."""
+        sql = f"SELECT min(set_aside) FROM trials {_OWN} AND plan_hash = ? AND created <= ?"
+        return any(row[0] for row in self._run(sql, record.config_id, record.device, record.plan_hash, record.created))
+
+    def problems(self) -> dict[str, StoredProblem]:
+        found = self._read(entries.read_problem, "SELECT * FROM problems ORDER BY config_id")
+        return {problem.config_id: problem for problem in found}
+
+    def devices(self) -> dict[str, StoredDevice]:
+        found = self._read(entries.read_device, "SELECT * FROM devices ORDER BY device")
+        return {device.info.key: device for device in found}
+
+    def ceilings(self) -> dict[str, StoredCeilings]:
+        return {own.device: own for own in self._read(entries.read_ceilings, "SELECT * FROM ceilings ORDER BY device")}
+
+    def check(self) -> None:
+        """Reads the whole file, for a change that might otherwise be written around some damage."""
+        for (finding,) in self._run("PRAGMA quick_check(1)"):
+            if finding != "ok":
+                raise sqlite3.DatabaseError(finding.splitlines()[-1])
+
+    def put_problem(self, problem: StoredProblem) -> None:
+        self._put("REPLACE INTO problems", problem._asdict())
+
+    def put_device(self, device: StoredDevice) -> None:
+        self._put(
+            "REPLACE INTO devices", {"device": device.info.key, "info": device.info.to_json(), "seen": device.seen}
+        )
+
+    def put_ceilings(self, ceilings: StoredCeilings) -> None:
+        self._put("REPLACE INTO ceilings", ceilings._asdict())
+
+    def put_record(self, record: Record, build: Build) -> None:
+        self._put("REPLACE INTO records", {**vars(record), **build._asdict()})
+
+    def put_trial(self, trial: Trial) -> bool:
+        """Whether it is new. If either copy of a trial was set aside, it stays so."""
+        new = self._put("INSERT OR IGNORE INTO trials", vars(trial))
+        if trial.set_aside and not new:
+            self._run("UPDATE trials SET set_aside = 1 WHERE uid = ?", trial.uid)
+        return new
+
+    def drop_record(self, record: Record) -> None:
+        """Leaves alone one that has taken its place meanwhile."""
+        self._run(f"DELETE FROM records {_OWN} AND created = ?", record.config_id, record.device, record.created)
+
+    def set_aside(self, config_id: str, device: str) -> None:
+        self._run(f"UPDATE trials SET set_aside = 1 {_OWN}", config_id, device)
+        self._run(f"UPDATE records SET trials = 0 {_OWN}", config_id, device)
+
+    def generator(self, record: Record) -> str:
+        """The last one that is known to render the record's plan."""
+        sql = f"SELECT generator FROM trials {_OWN} AND plan_hash = ? ORDER BY created DESC LIMIT 1"
+        return next((str(row[0]) for row in self._run(sql, record.config_id, record.device, record.plan_hash)), "")
+
+    def _run(self, sql: str, *values: Any) -> Iterator[sqlite3.Row]:
+        return self._connection.execute(sql, values) if self._connection else iter(())
+
+    def _read(self, reader: Callable[[dict[str, Any]], T], sql: str, *values: Any) -> Iterator[T]:
+        for row in self._run(sql, *values):
+            try:
+                cells = dict(row)
+                entry = reader({**cells, **{name: json.loads(cells[name]) for name in _JSON_COLUMNS & cells.keys()}})
+            except (ValueError, TypeError, RecursionError) as error:
+                raise sqlite3.DatabaseError(f"in one of its rows, {error}") from None
+            yield entry
+
+    def _put(self, verb: str, row: Mapping[str, Any]) -> bool:
+        assert self._connection
+        cells = [
+            json.dumps(cell, separators=(",", ":")) if name in _JSON_COLUMNS else cell for name, cell in row.items()
+        ]
+        sql = f"{verb} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+        return self._connection.execute(sql, cells).rowcount > 0
 
 
 class Database:
@@ -51,124 +174,98 @@ class Database:
         self.path = (path or database_path()).absolute()
 
     def record(self, config_id: str, device: str) -> Record | None:
-        rows = self.query("SELECT * FROM records WHERE config_id = ? AND device = ?", config_id, device)
-        return self.to_record(rows[0]) if rows else None
-
-    def relatives(self, family: str) -> list[tuple[Record, Any, DeviceInfo]]:
-        """The records of a family of problems, each with its problem's JSON and its device."""
-        rows = self.query(
-            "SELECT records.*, problem, info FROM problems JOIN records USING (config_id) JOIN devices USING (device)"
-            " WHERE family = ?",
-            family,
-        )
-        with self._explained():
-            return [
-                (self.to_record(row), json.loads(row["problem"]), DeviceInfo.from_json(json.loads(row["info"])))
-                for row in rows
-            ]
+        with self.reading() as tables:
+            return tables.record(config_id, device)
 
     def trials(self, config_id: str, device: str) -> list[Trial]:
         """Those that still count, oldest first."""
-        sql = "SELECT * FROM trials WHERE config_id = ? AND device = ? AND NOT set_aside ORDER BY created"
-        return [self.to_trial(row) for row in self.query(sql, config_id, device)]
+        with self.reading() as tables:
+            return tables.trials(config_id, device)
 
     def add(self, problem: Problem, device: DeviceInfo, entry: Trial | Record) -> None:
         """Commits one trial, or one record in place of the last."""
-        with self.writing() as connection:
-            described = (problem.config_id, problem.family, canonical_json(problem.to_json()))
-            connection.execute("INSERT OR IGNORE INTO problems VALUES (?, ?, ?)", described)
-            connection.execute("REPLACE INTO devices VALUES (?, ?)", (device.key, canonical_json(device.to_json())))
-            insert(connection, [entry])
+        stored = StoredProblem.of(problem)
+        binaries, sources = _kernels(problem, device, entry) if isinstance(entry, Record) else ([], {})
+        with self.writing() as tables:
+            tables.put_problem(stored)
+            tables.put_device(StoredDevice(device, entry.created))
+            if isinstance(entry, Trial):
+                # A compiler's log may hold bytes that are no text.
+                tables.put_trial(replace(entry, reason=entry.reason.encode(errors="replace").decode()))
+            else:
+                seal = entries.seal_of(entry, tables.generator(entry)) if sources else ""
+                tables.put_record(entry, Build(seal, binaries, sources))
         Database.changes += isinstance(entry, Record)
 
     def set_aside(self, config_id: str, device: str) -> None:
         """Starts a problem's search afresh. Its record serves until the new search replaces it."""
-        with self.writing() as connection:
-            connection.execute(
-                "UPDATE trials SET set_aside = 1 WHERE config_id = ? AND device = ?", (config_id, device)
-            )
-            connection.execute("UPDATE records SET trials = 0 WHERE config_id = ? AND device = ?", (config_id, device))
-
-    def query(self, sql: str, *values: Any) -> list[sqlite3.Row]:
-        """A database that does not exist yet has no rows."""
-        if not os.path.exists(self.path):  # noqa: PTH110 (Path.exists raises where a folder cannot be entered)
-            return []
-        with self._connection("rw") as connection:
-            connection.execute("BEGIN")
-            return connection.execute(sql, values).fetchall() if self._has_tables(connection) else []
+        with self.writing() as tables:
+            tables.set_aside(config_id, device)
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
+    def reading(self) -> Iterator[Tables]:
+        """One unchanging view. A database that does not exist yet has no rows."""
+        if not os.path.exists(self.path):  # noqa: PTH110 (Path.exists raises where a folder cannot be entered)
+            yield Tables(None)
+            return
+        with self._connection("rw") as connection:
+            connection.execute("BEGIN")
+            yield Tables(connection if self._has_tables(connection) else None)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Tables]:
         """One transaction, which holds the write lock from its start. It creates the database if need be."""
-        with self._explained():
+        try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise self._error(f"cannot be made ({error})") from None
         with self._connection("rwc") as connection:
             connection.execute("BEGIN IMMEDIATE")
             if not self._has_tables(connection):
                 for statement in _SCHEMA:
                     connection.execute(statement)
-            yield connection
+            yield Tables(connection)
             connection.execute("COMMIT")
-
-    def to_record(self, row: sqlite3.Row) -> Record:
-        with self._explained():
-            return Record(**{**_columns(row, Record), "config": json.loads(row["config"])})
-
-    def to_trial(self, row: sqlite3.Row) -> Trial:
-        with self._explained():
-            decoded = {"config": json.loads(row["config"]), "samples": tuple(json.loads(row["samples"]))}
-            return Trial(**{**_columns(row, Trial), **decoded, "set_aside": bool(row["set_aside"])})
 
     @contextlib.contextmanager
     def _connection(self, mode: str) -> Iterator[sqlite3.Connection]:
         address = f"{self.path.as_uri()}?mode={mode}"
-        with (
-            self._explained(),
-            contextlib.closing(sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)) as connection,
-        ):
-            connection.row_factory = sqlite3.Row
-            yield connection
+        try:
+            with contextlib.closing(sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)) as opened:
+                opened.row_factory = sqlite3.Row
+                yield opened
+        except sqlite3.DatabaseError as error:
+            # A missing table and text that is not UTF-8 are operational errors too.
+            name = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
+            if isinstance(error, sqlite3.OperationalError) and name != "SQLITE_ERROR":
+                raise self._error(f"cannot be used ({error})") from None
+            raise self._error(f"is damaged ({str(error)[:200]})", "move it away") from None
 
     def _has_tables(self, connection: sqlite3.Connection) -> bool:
         owner, version = (
             connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
         )
-        if version > VERSION:
-            raise DatabaseError(
-                f"the tuning database {self.path} has format version {version}, from a newer Kernwright; this one "
-                f"reads up to version {VERSION}. It was left as it is: upgrade, or set KERNWRIGHT_HOME to another folder"
-            )
         if (owner, version) == (_APPLICATION_ID, VERSION):
             return True
-        if connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-            raise sqlite3.DatabaseError("it belongs to another program")
+        if owner == _APPLICATION_ID and version > VERSION:
+            fault = f"has format version {version}, from a newer Kernwright; this one reads up to version {VERSION}"
+            raise self._error(fault, "upgrade")
+        # SQLite takes a file of one byte for an empty database.
+        scrap = 0 < self.path.stat().st_size < _SMALLEST_PAGE
+        if owner or version or scrap or connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise self._error("is damaged, or belongs to another program", "move it away")
         return False
 
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.DatabaseError, json.JSONDecodeError, OSError) as error:
-            name = getattr(error, "sqlite_errorname", "")
-            unusable = (
-                isinstance(error, OSError) or isinstance(error, sqlite3.OperationalError) and name != "SQLITE_ERROR"
-            )
-            problem = "cannot be used" if unusable else "is damaged"
-            raise DatabaseError(
-                f"the tuning database {self.path} {problem} ({error}). "
-                "It was left as it is: move it away, or set KERNWRIGHT_HOME to another folder"
-            ) from None
+    def _error(self, fault: str, cure: str = "mend that") -> DatabaseError:
+        return DatabaseError(
+            f"the tuning database {self.path} {fault}. "
+            f"It was left as it is: {cure}, or set KERNWRIGHT_HOME to another folder"
+        )
 
 
-def insert(connection: sqlite3.Connection, entries: Iterable[Trial | Record]) -> None:
-    """Adds trials that are not there yet, and puts records in place of those for the same problem and device."""
-    for entry in entries:
-        row = {**asdict(entry), "config": json.dumps(entry.config)}
-        if isinstance(entry, Trial):
-            row["samples"] = canonical_json(entry.samples)
-        verb = "INSERT OR IGNORE INTO trials" if isinstance(entry, Trial) else "REPLACE INTO records"
-        connection.execute(f"{verb} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", list(row.values()))
-
-
-def _columns(row: sqlite3.Row, kind: type[Trial] | type[Record]) -> dict[str, Any]:
-    return {field.name: row[field.name] for field in fields(kind)}
+def _kernels(problem: Problem, device: DeviceInfo, record: Record) -> tuple[list[str], dict[str, str]]:
+    """The keys of the winner's binaries, and its sources. Later they may be beyond rendering."""
+    variants = Variants(problem, device)
+    if record.config not in variants or (plan := variants.plan(record.config)).hash != record.plan_hash:
+        return [], {}
+    return [binary_key(device, launch) for launch in plan.launches], plan.sources

@@ -1,0 +1,1 @@
+"""The tuning records for people and for other programs: summaries, exchange formats, and the HTML page."""

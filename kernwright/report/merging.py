@@ -1,0 +1,73 @@
+"""Merges a file's contents into the database. Of two rivals the same one is kept, whichever came first."""
+
+from typing import Any, NamedTuple
+
+from kernwright.core.digest import canonical_json
+from kernwright.core.records import Record
+from kernwright.report.reading import Contents
+from kernwright.report.standing import Judge
+from kernwright.runtime.database import Database, Tables
+from kernwright.runtime.entries import Build, StoredDevice
+
+
+class Merged(NamedTuple):
+    new_trials: int
+    known_trials: int
+    new_records: int
+    replaced_records: int
+    #: Those of the file for which the database had the same or a better one.
+    kept_records: int
+
+
+def merge(contents: Contents, database: Database) -> Merged:
+    """In one transaction."""
+    with database.writing() as tables:
+        tables.check()
+        _merge_descriptions(contents, tables)
+        new_trials = sum(map(tables.put_trial, contents.trials))
+        judge = Judge(tables.problems(), tables.devices())
+        outcomes = [_merge_record(record, build, tables, judge) for record, build in contents.records]
+    Database.changes += 1
+    return Merged(new_trials, len(contents.trials) - new_trials, *map(outcomes.count, ("new", "replaced", "kept")))
+
+
+def _merge_descriptions(contents: Contents, tables: Tables) -> None:
+    problems, devices, ceilings = tables.problems(), tables.devices(), tables.ceilings()
+    for problem in contents.problems:
+        if problem.config_id not in problems:
+            tables.put_problem(problem)
+    for device in contents.devices:
+        key = device.info.key
+        devices[key] = max(devices.get(key, device), device, key=_recency)
+        tables.put_device(devices[key])
+    for new in contents.ceilings:
+        ceilings[new.device] = max(ceilings.get(new.device, new), new, key=lambda own: (own.created, own))
+        tables.put_ceilings(ceilings[new.device])
+
+
+def _recency(device: StoredDevice) -> tuple[float, str]:
+    return device.seen, canonical_json(device.info.to_json())
+
+
+def _merge_record(record: Record, build: Build, tables: Tables, judge: Judge) -> str:
+    held = tables.record(record.config_id, record.device)
+    if held and (held == record or _merit(held, tables, judge) >= _merit(record, tables, judge)):
+        return "kept"
+    tables.put_record(record, build)
+    return "replaced" if held else "new"
+
+
+def _merit(record: Record, tables: Tables, judge: Judge) -> tuple[Any, ...]:
+    """Times are compared only between records that are equally fit to run."""
+    standing, info = judge.standing(record, seal=""), judge.info(record.device)
+    return (
+        standing.usable,
+        standing.state == "current",
+        info is not None and record.driver == info.driver,
+        not tables.was_retuned(record),
+        record.trials > 0,
+        # Kernels that cannot be checked may be two versions of one template, and the later is the one in use.
+        -record.seconds if standing.state == "current" else record.created,
+        record.created,
+        canonical_json(vars(record)),
+    )

@@ -1,0 +1,78 @@
+"""Whether a record still holds."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from kernwright.core.device_info import DeviceInfo
+from kernwright.core.errors import UnsupportedError
+from kernwright.core.problem import Problem
+from kernwright.core.records import Record
+from kernwright.operators import REGISTRY
+from kernwright.operators.variants import Variants
+from kernwright.runtime import devices
+from kernwright.runtime.backend import Device
+from kernwright.runtime.choice import legal_plan
+from kernwright.runtime.entries import StoredDevice, StoredProblem, seal_of
+from kernwright.tuner.history import generator_of
+
+
+class Standing(NamedTuple):
+    state: Literal["current", "stale", "unchecked"]
+    reason: str = ""
+    #: False if `prepare` would pass it over.
+    usable: bool = True
+
+
+def rebuilt(stored: StoredProblem) -> Problem | None:
+    """None for a user's operator, and for a description that this version makes no sense of."""
+    op = REGISTRY.get(stored.problem["operator"]) if stored.built_in else None
+    try:
+        problem = op and Problem.from_json(stored.problem, op)
+        return problem if problem and StoredProblem.of(problem).config_id == stored.config_id else None
+    except Exception:  # An operator's code takes its parameters on trust, and may fail on foreign ones in any way.
+        return None
+
+
+class Judge:
+    """Holds records against the device as it is now if it is attached, and else as it was last seen."""
+
+    def __init__(self, problems: Mapping[str, StoredProblem], known: Mapping[str, StoredDevice]) -> None:
+        self.problems, self._known = problems, known
+
+    @cached_property
+    def attached(self) -> dict[str, Device]:
+        return {device.info.key: device for device in reversed(devices.devices())}
+
+    def info(self, key: str) -> DeviceInfo | None:
+        source = self.attached.get(key) or self._known.get(key)
+        return source.info if source else None
+
+    def standing(self, record: Record, seal: str) -> Standing:
+        stored, info = self.problems.get(record.config_id), self.info(record.device)
+        if stored is None or info is None:
+            return Standing("unchecked", "its problem or its device is not described")
+        problem = rebuilt(stored)
+        unknown = "this version cannot read its problem" if stored.built_in else "a custom operator"
+        found = _against_plan(record, seal, problem, info) if problem else Standing("unchecked", unknown)
+        if record.driver == info.driver:
+            return found
+        if record.device in self.attached:
+            return Standing("stale", f"the driver was {record.driver}, and is now {info.driver}", found.usable)
+        # Two boards of one model may well have different drivers.
+        return Standing("unchecked", "its device is not attached, and was last seen with another driver", found.usable)
+
+
+def _against_plan(record: Record, seal: str, problem: Problem, info: DeviceInfo) -> Standing:
+    try:
+        variants = Variants(problem, info)
+        if seal and seal == seal_of(record, generator_of(variants)):
+            return Standing("current")
+        plan = legal_plan(variants, record.config)
+    except UnsupportedError:
+        plan = None
+    except Exception:  # As in `rebuilt`.
+        return Standing("unchecked", "this version cannot read its problem")
+    if plan is None:
+        return Standing("stale", "its config is not legal", usable=False)
+    return Standing("current") if plan.hash == record.plan_hash else Standing("stale", "its kernel has changed")
