@@ -40,9 +40,9 @@ class GLSL(Dialect):
         return f"{variable}.{''.join('xyzw'[position] for position in positions)}"
 
     def if_less(self, left: str, right: str, then: str, otherwise: str, width: int) -> str:
-        if width == 1:
-            return f"{left} < {right} ? {then} : {otherwise}"
-        return f"mix({otherwise}, {then}, lessThan({left}, {right}))"
+        """Compilers turn a bare choice into min or max, which lose a NaN, so that is tested for by name."""
+        less = f"{left} < {right}" if width == 1 else f"lessThan({left}, {right})"
+        return f"mix(mix({otherwise}, {then}, {less}), {otherwise}, isnan({left} - {right}))"
 
     def function(self, name: str) -> str:
         return {"rsqrt": "inversesqrt", "fabs": "abs", "fmax": "max", "fmin": "min"}.get(name, name)

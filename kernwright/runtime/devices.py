@@ -121,12 +121,14 @@ def at_address(address: Address) -> Device:
 
 
 def is_device_array(value: Any) -> bool:
-    return _api_of(type(value)) is not None
+    kind: type = type(value)
+    return _api_of(kind) is not None
 
 
 def device_of(argument: str, array: Any) -> Device:
     """The device that holds an array, with the array's own queue."""
-    api = _api_of(type(array))
+    kind: type = type(array)
+    api = _api_of(kind)
     assert api is not None
     device: Device = back_end(api).device_of(argument, array)
     return device

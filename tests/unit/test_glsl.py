@@ -2,18 +2,20 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from kernwright.codegen.kernel import Kernel, KernelSpec
+from kernwright.core.errors import UnsupportedError
 from kernwright.operators import REGISTRY
 from kernwright.operators.variants import Variants
 from tests.examples import GLES, example_config, example_problem, examples, picker
 
-pytestmark = pytest.mark.skipif(not shutil.which("glslangValidator"), reason="needs glslangValidator")
 
-
+@pytest.mark.skipif(not shutil.which("glslangValidator"), reason="needs glslangValidator")
 @pytest.mark.parametrize("name", REGISTRY)
 @examples(10)
 @given(data=st.data())
@@ -27,3 +29,17 @@ def test_shaders_compile(name, data):
             ["glslangValidator", "--stdin", "-S", "comp"], input=source, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stdout + source
+
+
+@pytest.mark.xfail(reason="the count of loop steps leaves out the pass that ends each loop")
+def test_nested_loops_are_counted_as_llvmpipe_counts_them():
+    def fits(outer, inner):
+        kernel = Kernel(KernelSpec("nested", "", {}, 1, 1, 1), replace(GLES, max_loop_steps=65535), "int")
+        kernel.loop("i", outer, caller=lambda i: kernel.loop("j", inner, caller=lambda j: ""))
+        try:
+            kernel._check_limits()
+        except UnsupportedError:
+            return False
+        return True
+
+    assert (fits(978, 65), fits(979, 65)) == (True, False)

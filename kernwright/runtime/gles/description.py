@@ -25,6 +25,7 @@ _SLOW_SHARED_MEMORY = re.compile("mali|immortalis|v3d", re.IGNORECASE)
 # Renderers' names end in the bus, or in versions, which would orphan tuned records at each upgrade.
 _NAME_SUFFIX = re.compile(r"/(PCIe?|integrated)\b.*| \([^()]*\b(LLVM|DRM) \d.*")
 # llvmpipe gives an invocation this many passes through all of its loops, and then ends them without an error.
+# The pass that finds a loop finished is one of them.
 _LLVMPIPE_LOOP_STEPS = 65535
 # Shaders address bytes with 32 bits, and some drivers take them as signed.
 _LARGEST_BUFFER = 2**31 - 2**20
@@ -72,7 +73,7 @@ def _info(display: Display) -> DeviceInfo:
         api="gles",
         name=name,
         vendor=vendor,
-        driver=version + renderer.removeprefix(name) * renderer.endswith(")"),
+        driver=version + (renderer.removeprefix(name) if renderer.endswith(")") else ""),
         kind="cpu" if software else "gpu",
         compute_units=(os.cpu_count() or 1) if software else units or _GUESSED_GPU_UNITS,
         memory=memory,
@@ -99,7 +100,7 @@ def _text(gl: Functions, name: int) -> str:
 
 
 def _nvidia_size(display: Display) -> tuple[int, int]:
-    """Multiprocessors and bytes of memory, or 0. Their extensions are desktop OpenGL's, so that may have to be asked."""
+    """Multiprocessors and bytes of memory, or 0. The extensions for them may show only in desktop OpenGL."""
     sizes = [_ask_size(display.gl)]
     if not all(sizes[0]):
         asker = threading.Thread(target=lambda: sizes.append(_ask_desktop(display)))

@@ -77,6 +77,7 @@ class GLESDevice(Device):
             if len(self._programs) == _PROGRAMS_KEPT:
                 del self._programs[next(iter(self._programs))]
             self._programs[launch.source] = self.queue.run(lambda: Program(self.queue, launch, stored, self.name))
+            stored = stored if self._programs[launch.source].from_binary else None
         program = self._programs[launch.source]
         wanted = stored is None and self._description.has_binaries
         if binaries is not None and wanted and (binary := self.queue.run(program.binary)):

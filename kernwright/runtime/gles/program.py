@@ -28,7 +28,8 @@ class Program:
         self.name: int = gl.CreateProgram()
         weakref.finalize(self, queue.garbage.append, functools.partial(gl.DeleteProgram, self.name)).atexit = False
         gl.ProgramParameteri(self.name, _BINARY_RETRIEVABLE_HINT, 1)
-        if not (binary and self._load(binary)) and (log := self._build(launch.source)) is not None:
+        self.from_binary = bool(binary and self._load(binary))
+        if not self.from_binary and (log := self._build(launch.source)) is not None:
             raise BuildError(f"{launch.name} does not build on {device_name}:\n{log}")
         #: The compiler drops uniforms that have no effect, and setting one of those may be an error.
         self.uniforms = self._uniform_locations()
