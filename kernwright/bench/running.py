@@ -1,0 +1,98 @@
+"""Runs a suite: tunes each case, then checks and times it beside the copy ceiling and the peers."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from kernwright.bench import peers
+from kernwright.bench.results import Case
+from kernwright.bench.timing import Contender, time_interleaved
+from kernwright.core.accuracy import mismatch
+from kernwright.core.errors import TuningError
+from kernwright.core.problem import Problem
+from kernwright.core.space import Config
+from kernwright.operators.variants import Variants
+from kernwright.runtime.backend import Device
+from kernwright.runtime.choice import choose
+from kernwright.runtime.constant import constant
+from kernwright.runtime.kernel import Kernel
+from kernwright.tuner.budget import Budget
+from kernwright.tuner.ceilings import fastest_copy
+from kernwright.tuner.fixture import Fixture
+from kernwright.tuner.judge import Judge
+from kernwright.tuner.progress import progress_bar
+from kernwright.tuner.rig import LocalRig
+from kernwright.tuner.session import Session
+
+# A peer only has to show that it computes the same function. Some round more than Kernwright may.
+_PEER_SLACK = 25
+_PEER_SAMPLE = 1 << 20
+
+
+def tune_cases(problems: Sequence[Problem], device: Device, seconds: float, more: bool) -> Iterator[Problem]:
+    """Tunes the problems that have no current record, or with `more` all of them, and yields each when it is done."""
+    with LocalRig(device) as rig:
+        for problem in problems:
+            if more or choose(Variants(problem, device.info)).origin != "tuned":
+                with progress_bar(problem.config_id) as watcher:
+                    Session(problem, rig, Budget(seconds=seconds), watcher=watcher).run()
+                yield problem
+
+
+def measure_cases(problems: Sequence[Problem], device: Device, peer_names: Sequence[str]) -> Iterator[Case]:
+    # The next references are computed meanwhile, unless that would take the cores that are being timed.
+    ahead = 0 if device.info.kind == "cpu" else 2
+    with ThreadPoolExecutor(max(ahead, 1)) as pool:
+        coming = [pool.submit(Fixture.of, problem, 1) for problem in problems[:ahead]]
+        for at, problem in enumerate(problems):
+            coming += [pool.submit(Fixture.of, later, 1) for later in problems[at + ahead : at + ahead + 1]]
+            yield _measure(
+                problem, coming.pop(0).result(), device, peer_names, quiet=lambda: [each.result() for each in coming]
+            )
+
+
+def _measure(problem: Problem, fixture: Fixture, device: Device, peer_names: Sequence[str], quiet: Any) -> Case:
+    variants, judge = Variants(problem, device.info), Judge(device, fixture)
+    tuned = choose(variants)
+    given = dict(zip(problem.inputs, judge.arrays, strict=False))
+    tensors = [constant(given[name]) if name in problem.constants else given.get(name) for name in problem.op.tensors]
+
+    def ours(config: Config) -> Contender:
+        kernel = Kernel(problem, device, config)
+        return Contender(functools.partial(kernel, *tensors, out=judge.arrays[-1]), device.finish)
+
+    sizes = {str(config): ours(config) for config in _other_local_sizes(variants)}
+    others = peers.contenders(peer_names, problem, fixture.inputs, device)
+    for name, peer in others.items():
+        _check_peer(name, peer, problem, fixture)
+    quiet()
+    quick = time_interleaved(sizes, rounds=1)
+    configs = {"tuned": tuned.config, "default": variants.default}
+    configs["local size"] = min(_other_local_sizes(variants), key=lambda config: quick[str(config)])
+    contenders = {name: sizes.get(str(config)) or ours(config) for name, config in configs.items()}
+    for name, config in configs.items():
+        if fault := judge.fault(*judge.load(variants.plan(config))):
+            raise TuningError(f"the {name} kernel of {problem.config_id} is wrong: {fault}")
+    moved = problem.op.bytes_moved(problem)
+    copy, copied = fastest_copy(device, moved)
+    seconds = time_interleaved({**contenders, "copy": Contender(copy, device.finish), **others})
+    seconds["copy"] *= moved / copied
+    return Case(problem.config_id, moved, problem.op.flops(problem), tuned.config, tuned.origin, seconds)
+
+
+def _other_local_sizes(variants: Variants) -> list[Config]:
+    """The default kernel at every local size, which is all that a library with fixed kernels can tune."""
+    default = variants.default
+    return [config for config in variants.configs() if {**config, "local_size": 0} == {**default, "local_size": 0}]
+
+
+def _check_peer(name: str, peer: Contender, problem: Problem, fixture: Fixture) -> None:
+    assert peer.result is not None
+    got = peer.result()
+    picked = np.random.default_rng(0).integers(fixture.expected.size, size=min(fixture.expected.size, _PEER_SAMPLE))
+    where = np.unravel_index(picked, fixture.expected.shape)
+    if fault := mismatch(got[where], fixture.expected[where], fixture.tolerance * _PEER_SLACK):
+        raise TuningError(f"{name} computes something else than {problem.config_id}: {fault}")
