@@ -92,8 +92,8 @@ def _write_winners(tables: Tables, file: TextIO, with_trials: bool) -> None:
     problems, devices = tables.problems(), tables.devices()
     by_device: dict[str, shipped.Families] = {}
     for record, _ in tables.records():
-        stored = problems.get(record.config_id)
-        if record.device in devices and stored and (problem := rebuilt(stored)):
+        stored = problems[record.config_id]
+        if problem := rebuilt(stored):
             winner = {"config_id": record.config_id, "outline": Outline.of(stored.problem), "config": record.config}
             by_device.setdefault(record.device, {}).setdefault(problem.family, []).append(winner)
     listed = [{"device": devices[key].info.to_json(), "families": families} for key, families in by_device.items()]

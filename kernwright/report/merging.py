@@ -59,7 +59,7 @@ def _merge_record(record: Record, build: Build, tables: Tables, judge: Judge) ->
 
 def _merit(record: Record, tables: Tables, judge: Judge) -> tuple[Any, ...]:
     """Times are compared only between records that are equally fit to run."""
-    standing, info = judge.standing(record, seal=""), judge.info(record.device)
+    standing, info = judge.standing(record, seal=""), judge.info(record)
     return (
         standing.usable,
         standing.state == "current",

@@ -38,18 +38,23 @@ class Judge:
     """Holds records against the device as it is now if it is attached, and else as it was last seen."""
 
     def __init__(self, problems: Mapping[str, StoredProblem], known: Mapping[str, StoredDevice]) -> None:
-        self.problems, self._known = problems, known
+        self._problems, self._known = problems, known
 
     @cached_property
-    def attached(self) -> dict[str, Device]:
-        return {device.info.key: device for device in reversed(devices.devices())}
+    def _attached(self) -> list[Device]:
+        return devices.devices()
 
-    def info(self, key: str) -> DeviceInfo | None:
-        source = self.attached.get(key) or self._known.get(key)
+    def attached(self, key: str, driver: str) -> Device | None:
+        """Two drivers may list one device under one name. Then the driver that is asked for is preferred."""
+        named = (device for device in self._attached if device.info.key == key)
+        return min(named, key=lambda device: device.info.driver != driver, default=None)
+
+    def info(self, record: Record) -> DeviceInfo | None:
+        source = self.attached(record.device, record.driver) or self._known.get(record.device)
         return source.info if source else None
 
     def standing(self, record: Record, seal: str) -> Standing:
-        stored, info = self.problems.get(record.config_id), self.info(record.device)
+        stored, info = self._problems.get(record.config_id), self.info(record)
         if stored is None or info is None:
             return Standing("unchecked", "its problem or its device is not described")
         problem = rebuilt(stored)
@@ -57,7 +62,7 @@ class Judge:
         found = _against_plan(record, seal, problem, info) if problem else Standing("unchecked", unknown)
         if record.driver == info.driver:
             return found
-        if record.device in self.attached:
+        if self.attached(record.device, record.driver):
             return Standing("stale", f"the driver was {record.driver}, and is now {info.driver}", found.usable)
         # Two boards of one model may well have different drivers.
         return Standing("unchecked", "its device is not attached, and was last seen with another driver", found.usable)

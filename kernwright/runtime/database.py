@@ -65,6 +65,9 @@ class Tables:
 
     def records(self) -> list[tuple[Record, str]]:
         """Each with its seal."""
+        orphans = "config_id NOT IN (SELECT config_id FROM problems) OR device NOT IN (SELECT device FROM devices)"
+        if any(self._run(f"SELECT 1 FROM records WHERE {orphans}")):
+            raise sqlite3.DatabaseError("a record has lost its problem or its device")
         sql = f"SELECT {_RECORD}, seal FROM records ORDER BY device, config_id"
         return list(self._read(lambda row: (entries.read_record(row), row["seal"]), sql))
 

@@ -1,0 +1,111 @@
+"""The records, each with what is known about its problem and its device."""
+
+import contextlib
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kernwright.core.errors import DatabaseError, DeviceError, InvalidArgumentError, KernwrightError
+from kernwright.core.records import Record
+from kernwright.report.formats import time_text
+from kernwright.report.standing import Judge, Standing
+from kernwright.report.wording import printable
+from kernwright.runtime.database import Database
+from kernwright.runtime.entries import StoredCeilings, StoredProblem
+from kernwright.tuner.ceilings import measure_ceilings
+
+_CANDIDATES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Summary:
+    record: Record
+    problem: StoredProblem
+    standing: Standing
+
+    @property
+    def gain(self) -> float | None:
+        return self.record.default_seconds and self.record.default_seconds / self.record.seconds
+
+    @property
+    def bandwidth(self) -> float:
+        """Counts each tensor once, however often the kernel reads it."""
+        return self.problem.bytes_moved / self.record.seconds
+
+    @property
+    def flops(self) -> float:
+        return self.problem.flops / self.record.seconds
+
+    def to_json(self) -> dict[str, Any]:
+        shared = ("config_id", "device", "driver", "config", "seconds", "default_seconds", "trials")
+        return {
+            **{name: getattr(self.record, name) for name in shared},
+            "gain": self.gain,
+            "state": self.standing.state,
+            "reason": self.standing.reason,
+            "created": time_text(self.record.created),
+        }
+
+
+class Survey:
+    """Reads the records once and holds no lock, since judging them and measuring a device can take seconds."""
+
+    def __init__(self, database: Database, device: str | None = None) -> None:
+        """`device` is a part of a name, and narrows the survey to the devices that have it."""
+        self.database = database
+        with database.reading() as tables:
+            self._records, self.problems = tables.records(), tables.problems()
+            known, self._ceilings = tables.devices(), tables.ceilings()
+        self._judge = Judge(self.problems, known)
+        self._driver = {key: own.info.driver for key, own in known.items()}
+        self.devices = [key for key, own in known.items() if _is_named(device or "", key, own.info.kind, own.info.api)]
+        if device and not self.devices:
+            raise KernwrightError(f"no device in the database matches {device!r}; it has {printable([*known])}")
+
+    def summaries(self, wanted: Callable[[str], bool] = lambda config_id: True) -> list[Summary]:
+        return [
+            Summary(record, self.problems[record.config_id], self._judge.standing(record, seal))
+            for record, seal in self._records
+            if wanted(record.config_id) and record.device in self.devices
+        ]
+
+    def resolve(self, prefix: str) -> str:
+        """The one config id that starts so."""
+        matches = [prefix] if prefix in self.problems else [own for own in self.problems if own.startswith(prefix)]
+        if not matches:
+            raise KernwrightError(
+                f"no config id starts with {prefix!r}; `kernwright db list` shows those that are tuned"
+            )
+        if len(matches) > 1:
+            shown = [*map(printable, matches[:_CANDIDATES_SHOWN]), *["..."] * (len(matches) > _CANDIDATES_SHOWN)]
+            raise InvalidArgumentError("\n  ".join([f"{len(matches)} config ids start with {prefix!r}:", *shown]))
+        return matches[0]
+
+    def measure_all(self, announce: Callable[[str], None]) -> None:
+        """Makes sure of the ceilings of every attached device that has a record."""
+        for key in dict.fromkeys(record.device for record, _ in self._records):
+            self.ceilings(key, announce)
+
+    def ceilings(self, key: str, announce: Callable[[str], None]) -> StoredCeilings | None:
+        """Measures an attached device if that was never done, or was done under another driver."""
+        stored = self._ceilings.get(key)
+        device = self._judge.attached(key, self._driver[key])
+        if device is None or (stored and stored.driver == device.info.driver):
+            return stored
+        announce(f"Measuring the bandwidth and the FLOP/s of {key}, once.")
+        try:
+            measured = StoredCeilings(key, device.info.driver, *measure_ceilings(device), time.time())
+        except (DeviceError, InvalidArgumentError) as error:
+            warnings.warn(f"{key} could not be measured: {error}", stacklevel=2)
+            return stored
+        # A read-only database only means measuring again next time.
+        with contextlib.suppress(DatabaseError), self.database.writing() as tables:
+            tables.check()
+            tables.put_ceilings(measured)
+        return measured
+
+
+def _is_named(text: str, key: str, *keywords: str) -> bool:
+    return text.lower() in key.lower() or text.lower() in keywords
