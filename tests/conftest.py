@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 import kernwright
@@ -36,3 +38,20 @@ def device(_probed, home):
     for probe in probes.glob("*"):
         (home / "cache" / "devices" / probe.name).write_bytes(probe.read_bytes())
     return found
+
+
+@pytest.fixture
+def opencl(device):
+    """The default device, for tests of what only OpenCL has."""
+    if device.info.api != "opencl":
+        pytest.skip("the default device is not an OpenCL one")
+    return device
+
+
+@pytest.fixture
+def switch_often():
+    """Makes threads take turns every few instructions, so that a race shows."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    yield
+    sys.setswitchinterval(usual)

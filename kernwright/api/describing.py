@@ -5,11 +5,20 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import InvalidArgumentError, invalid
 from kernwright.core.problem import Op, Problem
+from kernwright.core.tensor import TensorSpec
 from kernwright.operators import find_op
+from kernwright.runtime.backend import DeviceArray, host_array, spec_of
 from kernwright.runtime.constant import Constant, spec_for
-from kernwright.runtime.devices import is_device_array
+from kernwright.runtime.devices import device_of, is_device_array
+from kernwright.runtime.layouts import check_match
+
+_LARGEST_PARAMETER = 1 << 16
 
 
 def op_of(operator: Any) -> Op:
@@ -47,20 +56,30 @@ def _described(op: Op, name: str, value: Any) -> Any:
 
 
 def parameter_value(value: Any) -> Any:
-    """Reads a parameter that was given as a tensor, such as a block size on the device."""
+    """Reads a parameter that was given as a tensor or holds some, such as a block size on the device."""
+    if type(value) in (tuple, list):
+        return type(value)(map(parameter_value, value))
     if is_device_array(value):
-        if len(value.shape) > 2 or max(value.shape, default=1) > 1 << 16:
-            raise invalid("the shape of a parameter given as a device array", value.shape, "a few numbers")
-        return value.get()
-    return value.__array__() if hasattr(value, "__array__") and not hasattr(value, "flags") else value
+        return _read_back(value)
+    foreign = hasattr(value, "__array__") and not isinstance(value, np.ndarray | np.generic)
+    return host_array("a parameter", value) if foreign else value
+
+
+def _read_back(array: DeviceArray) -> HostArray:
+    """Fetches all that the array spans, since `get` takes no stepped views."""
+    spec = spec_of("a parameter", array)
+    reach = spec.reach
+    if spec.ndim > 2 or len(reach) > _LARGEST_PARAMETER:
+        raise invalid("the shape of a parameter given as a device array", spec.shape, "a few numbers")
+    span = device_of("a parameter", array)._view(array, TensorSpec(len(reach), spec.dtype), reach.start * spec.itemsize)
+    return as_strided(span.get()[-reach.start :], spec.shape, array.strides)
 
 
 def _output(problem: Problem, out: Any) -> Any:
     if out is None:
         return problem.output
+    if not (isinstance(out, TensorSpec) or hasattr(out, "__array__") or is_device_array(out)):
+        raise invalid("out", out, "a writable array")
     spec = spec_for("out", out)
-    if spec.shape != problem.output.shape:
-        raise invalid("the shape of out", spec.shape, str(problem.output.shape))
-    if spec.dtype != problem.output.dtype:
-        raise invalid("the dtype of out", spec.dtype.name, problem.output.dtype.name)
+    check_match("out", spec, problem.output)
     return spec if problem.op.takes_views else problem.output

@@ -1,6 +1,9 @@
 """How to get a working device on this system."""
 
+import os
 import platform
+
+import platformdirs
 
 _POCL_PACKAGES = {
     "debian": "sudo apt-get install pocl-opencl-icd",
@@ -28,4 +31,7 @@ def how_to_get_a_device() -> str:
         lines.append(
             "Or, without root: pip install pocl-binary-distribution (it needs ld, and libc's and libgcc's headers)"
         )
+    caches = platformdirs.user_cache_path()
+    if not os.access(caches if os.path.isdir(caches) else caches.parent, os.W_OK):  # noqa: PTH112 (is_dir may raise)
+        lines.append(f"Drivers also need to write in {caches}, and cannot: set XDG_CACHE_HOME to another folder.")
     return "\n".join(lines)

@@ -9,10 +9,17 @@ import numpy as np
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.digest import digest
 from kernwright.core.dtypes import DType, HostArray
-from kernwright.core.errors import invalid
+from kernwright.core.errors import UnsupportedError, invalid
 from kernwright.core.plan import Launch, Plan
 from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
 from kernwright.runtime.binaries import Binaries
+
+#: OpenCL aligns a buffer for its widest type, sixteen 8-byte lanes.
+BUFFER_ALIGNMENT = 128
+FORKED = (
+    "this process was forked after its parent had found a device, and a driver does not survive that; "
+    'start processes with multiprocessing.get_context("spawn"), or fork before the first use of Kernwright'
+)
 
 
 class DeviceArray(Protocol):
@@ -61,6 +68,10 @@ class Device(ABC):
     queue: Any
     #: Work runs in the order in which it was enqueued.
     in_order: bool = True
+    #: The event of the last kernel on an in-order queue, which later work follows without being told to.
+    _last_event: Any = None
+    #: This process is a fork, and the driver's threads stayed behind in the parent.
+    _inherited = False
 
     @property
     def name(self) -> str:
@@ -68,7 +79,9 @@ class Device(ABC):
 
     def to_device(self, array: Any) -> Any:
         """Copies anything that `numpy.asarray` takes into a new, contiguous device array."""
-        return self._upload(np.asarray(host_array("the array", array), order="C"))
+        host = host_array("the array", array)
+        self._check_size(host)
+        return self._upload(np.asarray(host, order="C"))
 
     def empty(self, shape: Sequence[int], dtype: Any = "f32") -> Any:
         """A new, contiguous device array that holds no values yet."""
@@ -80,6 +93,13 @@ class Device(ABC):
 
     def __repr__(self) -> str:
         return f"<kernwright device {self.info.key}>"
+
+    def _check_size(self, tensor: TensorSpec | HostArray) -> None:
+        if 0 < self.info.max_buffer < tensor.nbytes:
+            raise UnsupportedError(
+                f"a tensor of shape {tensor.shape} is too large for {self.name}: it takes {tensor.nbytes:,} bytes of "
+                f"memory, and the limit for one buffer is {self.info.max_buffer:,}"
+            )
 
     @abstractmethod
     def _empty(self, spec: TensorSpec) -> DeviceArray: ...
@@ -112,6 +132,17 @@ class Device(ABC):
     def _memory_of(self, array: DeviceArray) -> tuple[Any, int]:
         """Something equal for arrays that share an allocation, and the byte in it at which this one starts."""
 
+    def _contains(self, array: DeviceArray, span: range) -> bool:
+        """Whether some bytes, counted from an array's offset, are in its memory. Arrays that we make always fit."""
+        return True
+
+    def _is_over(self, event: Any) -> bool:
+        return True
+
+    def _droppable(self, events: Sequence[Any]) -> list[Any]:
+        """Those events that can be let go of without a wait."""
+        return list(events)
+
     def _borrow(self, host: HostArray, writable: bool) -> DeviceArray | None:
         """A device array over a contiguous host array's own memory, where the device can use that."""
         return None
@@ -131,10 +162,13 @@ def binary_key(info: DeviceInfo, launch: Launch) -> str:
 
 
 def host_array(argument: str, value: Any) -> HostArray:
+    if hasattr(value, "base_data"):  # NumPy would take it for a sequence, and fetch it one element at a time.
+        raise invalid(argument, "a device array", "an array on the host; get() reads one back")
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise invalid(argument, value, f"something that numpy.asarray takes ({error})") from None
+        shown = f"a {type(value).__name__}" if hasattr(value, "__array__") else value
+        raise invalid(argument, shown, f"something that numpy.asarray takes ({error})") from None
     if array.dtype.hasobject or array.dtype.kind in "SU":
         raise invalid(argument, value, "an array of numbers")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -2,11 +2,12 @@
 
 import threading
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 from kernwright.core.tensor import TensorSpec
 from kernwright.runtime.backend import Device, DeviceArray, host_array, spec_of
-from kernwright.runtime.devices import is_device_array
+from kernwright.runtime.devices import device_of, is_device_array
 
 
 class Constant:
@@ -40,6 +41,29 @@ class Constant:
 def constant(tensor: Any) -> Constant:
     """Wraps a tensor that will not change, to pass in its place: it is uploaded and packed once."""
     return Constant(tensor)
+
+
+def stays_put(tensor: Any) -> bool:
+    """Whether a call can use a tensor, or its absence, without taking anything from the host."""
+    return tensor is None or isinstance(tensor, Constant) or is_device_array(tensor)
+
+
+def resident(argument: str, tensor: Any, device: Device) -> Any:
+    """The device array for any kind of tensor."""
+    if isinstance(tensor, Constant):
+        return tensor._on(device)
+    return tensor if is_device_array(tensor) else device.to_device(host_array(argument, tensor))
+
+
+def holder_of(tensors: Sequence[tuple[str, Any]]) -> Device | None:
+    """Where a call on some named tensors runs: with the first device array, or else the first constant that wraps one."""
+    for name, tensor in tensors:
+        if is_device_array(tensor):
+            return device_of(name, tensor)
+    for name, tensor in tensors:
+        if isinstance(tensor, Constant) and tensor._on_device:
+            return device_of(name, tensor._tensor)
+    return None
 
 
 def spec_for(argument: str, tensor: Any) -> TensorSpec:

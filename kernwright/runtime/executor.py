@@ -8,7 +8,7 @@ import numpy as np
 
 from kernwright.core.errors import DeviceError
 from kernwright.core.plan import Buffer, Plan
-from kernwright.runtime.backend import Device, DeviceArray, Launcher
+from kernwright.runtime.backend import FORKED, Device, DeviceArray, Launcher
 from kernwright.runtime.binaries import Binaries
 from kernwright.runtime.devices import back_end
 
@@ -38,6 +38,8 @@ class Executor:
             start for start, launch in zip(self._launchers, plan.launches, strict=True) if not launch.once
         ]
         self._last_event: Any = None
+        #: Whoever binds may leave a mark here, and need not bind again while it stays.
+        self.bound_by: object = None
 
     def _allocate(self, buffer: Buffer) -> Any:
         if buffer.role == "table":
@@ -52,7 +54,9 @@ class Executor:
 
     def bind(self, arrays: Sequence[DeviceArray], prepared: Mapping[str, DeviceArray] | None = None) -> None:
         """Sets the kernels' arguments, with other prepared buffers if given. Hold the lock from here to `enqueue`."""
-        named = dict(zip(self._names, arrays, strict=True), **self.own)
+        self.bound_by = None
+        named = self.own.copy()
+        named.update(zip(self._names, arrays))  # noqa: B905 (strict costs time, and a missing name fails below)
         if prepared:
             named.update(prepared)
         try:
@@ -61,34 +65,70 @@ class Executor:
         except self._driver_errors as error:
             raise self._refusal(error) from None
 
-    def enqueue(self, arrays: Sequence[DeviceArray], prepared: bool) -> None:
-        """Starts the kernels on the arrays that were last bound, after whatever those are waiting for."""
-        last, waits = self._last_event, None
-        for array in arrays:
-            for event in array.events:
-                if event is not last:
-                    waits = [*(waits or ()), event]
+    def enqueue(self, arrays: Sequence[DeviceArray], prepared: bool, earlier: Any = None) -> Any:
+        """Starts the kernels on the arrays that were last bound, after whatever those are waiting for.
+
+        It returns the last kernel's event. Passing that back as `earlier` spares the next run a wait for it.
+        """
+        device = self.device
+        if device._inherited:
+            raise DeviceError(FORKED)
         launchers = self._each_call if prepared else self._launchers
+        if not launchers:
+            return None
         try:
-            if self.device.in_order:
-                for launcher in launchers:
-                    last = launcher.enqueue(waits)
-                    waits = None
-            else:
-                last = self._enqueue_chained(launchers, waits or [])
+            if not device.in_order:
+                return self._enqueue_out_of_order(launchers, arrays)
+            last, waits = device._last_event, None
+            superseded = arrays[-1].events[:]
+            for array in arrays:
+                for event in array.events:
+                    if event is not last and event is not earlier:
+                        waits = [*(waits or ()), event]
+            if waits:
+                superseded = device._droppable(superseded)
+                self._forget_finished(arrays[:-1])
+            for launcher in launchers:
+                last = launcher.enqueue(waits)
+                waits = None
         except self._driver_errors as error:
             raise self._refusal(error) from None
         if last is not None:
-            # This event follows all that the output waited for. Array.add_event would block once its list is long.
-            self._last_event = last
-            arrays[-1].events[:] = (last,)
-
-    def _enqueue_chained(self, launchers: Sequence[Launcher], waits: list[Any]) -> Any:
-        """Also follows the last run, which used the same scratch buffers."""
-        last = self._last_event
-        for launcher in launchers:
-            last, waits = launcher.enqueue(waits if last is None else [*waits, last]), []
+            device._last_event = last
+            _replace(arrays[-1].events, superseded, (last,))
         return last
+
+    def _forget_finished(self, arrays: Sequence[DeviceArray]) -> None:
+        """Otherwise every call would wait again for the upload of its weights."""
+        for array in arrays:
+            if array.events:
+                _replace(array.events, [*filter(self.device._is_over, array.events)], ())
+
+    def _enqueue_out_of_order(self, launchers: Sequence[Launcher], arrays: Sequence[DeviceArray]) -> Any:
+        """Follows the last run too, which used the same scratch. The inputs get the event, so writers wait for it."""
+        pending = {id(array.events): (array.events, array.events[:]) for array in arrays}.values()
+        waits = [event for _, seen in pending for event in seen]
+        if self._last_event is not None:
+            waits.append(self._last_event)
+        for launcher in launchers:
+            waits = [launcher.enqueue(waits)]
+        for events, seen in pending:
+            _replace(events, self.device._droppable(seen), waits)
+        self._last_event = waits[0]
+        return self._last_event
 
     def _refusal(self, error: Exception) -> DeviceError:
         return DeviceError(f"{self.device.name} refused to run {', '.join(self.plan.sources)}: {error}")
+
+
+def _replace(events: list[Any], old: Sequence[Any], new: Sequence[Any]) -> None:
+    """Keeps an array's list of events short, where `Array.add_event` would block once it is long.
+
+    Views share one list, and another thread may be adding to it, so only what was seen is taken out.
+    """
+    events += new
+    for event in old:
+        try:  # noqa: SIM105 (contextlib.suppress is slow, and every call comes here)
+            events.remove(event)
+        except ValueError:
+            pass

@@ -1,9 +1,10 @@
 """The OpenCL back end: the one place that imports pyopencl."""
 
 import functools
+import os
 import struct
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ import pyopencl.tools
 
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.dtypes import HostArray
-from kernwright.core.errors import BuildError, DeviceError, UnsupportedError, invalid
+from kernwright.core.errors import BuildError, DeviceError, invalid
 from kernwright.core.plan import Launch, Plan
 from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
-from kernwright.runtime.backend import Address, Device, DeviceArray, Launcher
+from kernwright.runtime.backend import BUFFER_ALIGNMENT, FORKED, Address, Device, DeviceArray, Launcher
 from kernwright.runtime.binaries import Binaries
 
 Array = pyopencl.array.Array
@@ -25,6 +26,7 @@ Array = pyopencl.array.Array
 _OPTIONS = b"-w"
 _ULONG = struct.Struct("=Q")
 _PROGRAMS_KEPT = 256
+_COMPLETE = cl.command_execution_status.COMPLETE
 
 _own_queues: dict[cl.CommandQueue, Device] = {}
 
@@ -67,6 +69,13 @@ def _on_queue(queue: cl.CommandQueue) -> "OpenCLDevice":
     return device
 
 
+@functools.cache
+def _watch_for_forks() -> None:
+    """Listing its devices is enough to start a driver's threads. A child that waited for them would hang."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: setattr(OpenCLDevice, "_inherited", True))
+
+
 def _describe(device: cl.Device) -> DeviceInfo:
     # A simulator claims every type. It counts as a GPU, whose kernels make the stricter demands on memory.
     kind = "gpu" if device.type & cl.device_type.GPU else "cpu" if device.type & cl.device_type.CPU else "accelerator"
@@ -96,6 +105,7 @@ class OpenCLDevice(Device):
     """Makes its context when first used, so that listing devices opens none."""
 
     def __init__(self, device: cl.Device, address: Address) -> None:
+        _watch_for_forks()
         self.info, self.address = _describe(device), address
         self._device = device
         self._queue: cl.CommandQueue | None = None
@@ -110,6 +120,8 @@ class OpenCLDevice(Device):
 
     @property
     def queue(self) -> cl.CommandQueue:  # type: ignore[override]
+        if self._inherited:
+            raise DeviceError(FORKED)
         if self._queue is None:
             with self._lock:
                 if self._queue is None:
@@ -133,7 +145,7 @@ class OpenCLDevice(Device):
         return self._allocated(spec, lambda size: cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size))
 
     def _result(self, spec: TensorSpec) -> Any:
-        """From a pool, which is several times quicker for large arrays. Only our own queue is known to make that safe."""
+        """From a pool, which is several times quicker for large arrays. That is known to be safe only on our queue."""
         if self.queue and self._pool is None:
             return self._empty(spec)
         if self._pool.managed_bytes - self._pool.active_bytes > self.info.memory // 16:
@@ -149,11 +161,7 @@ class OpenCLDevice(Device):
 
     def _allocated(self, spec: TensorSpec, allocate: Callable[[int], Any]) -> Any:
         queue = self.queue
-        if spec.nbytes > self.info.max_buffer:
-            raise UnsupportedError(
-                f"a tensor of shape {spec.shape} is too large for {self.name}: it takes {spec.nbytes:,} bytes of "
-                f"memory, and the limit for one buffer is {self.info.max_buffer:,}"
-            )
+        self._check_size(spec)
         try:
             return self._array(queue, spec, allocate(spec.nbytes) if spec.size else None, 0)
         except cl.Error as error:
@@ -186,6 +194,17 @@ class OpenCLDevice(Device):
             return memory.int_ptr, array.offset
         return parent.int_ptr, memory.get_info(cl.mem_info.OFFSET) + array.offset
 
+    def _contains(self, array: DeviceArray, span: range) -> bool:
+        size = array.base_data.size  # None for shared virtual memory of unknown extent.
+        return array.offset + span.start >= 0 and (size is None or array.offset + span.stop <= size)
+
+    def _is_over(self, event: Any) -> bool:
+        return bool(event.command_execution_status == _COMPLETE)
+
+    def _droppable(self, events: Sequence[Any]) -> list[Any]:
+        # The event of a transfer guards host memory, and waits when it is deleted.
+        return [event for event in events if not isinstance(event, cl.NannyEvent) or self._is_over(event)]
+
     def _borrow(self, host: HostArray, writable: bool) -> Any:
         # Kernels for a device that takes unaligned vectors assume nothing of an address. Others need 16 bytes.
         aligned = host.ctypes.data % (host.itemsize if self.info.kind == "cpu" else MAX_ALIGNMENT) == 0
@@ -210,19 +229,20 @@ class OpenCLDevice(Device):
         for launch in plan.launches:
             key = self._binary_key(launch)
             with self._lock:
-                program = self._program(launch, key, binaries)
+                binary = binaries.get(key) if binaries is not None else None
+                program = self._programs.get(launch.source) or (binary and self._from_binary(binary))
+                if not program:  # A binary that the driver refused is as good as missing.
+                    program, binary = self._from_source(launch), None
+                self._keep(launch.source, program)
                 launchers.append(_Launcher(self.queue, program, launch))
-                if binaries is not None and binaries.get(key) is None:
+                if binaries is not None and binary is None:
                     binaries[key] = self._binary(program, launch, plan)
         return launchers
 
-    def _program(self, launch: Launch, key: str, binaries: Binaries | None) -> Any:
-        if launch.source not in self._programs:
-            if len(self._programs) == _PROGRAMS_KEPT:
-                del self._programs[next(iter(self._programs))]
-            binary = binaries.get(key) if binaries is not None else None
-            self._programs[launch.source] = (binary and self._from_binary(binary)) or self._from_source(launch)
-        return self._programs[launch.source]
+    def _keep(self, source: str, program: Any) -> None:
+        self._programs[source] = program
+        if len(self._programs) > _PROGRAMS_KEPT:
+            del self._programs[next(iter(self._programs))]
 
     # pyopencl's Program would add a cache of its own, whose stale locks stall a build for a minute.
     def _from_binary(self, binary: bytes) -> Any:
@@ -256,7 +276,8 @@ class OpenCLDevice(Device):
         queue, arrays = cl.CommandQueue(self._context, self._device), {}
         for buffer in plan.buffers:
             reach, size = buffer.spec.reach, buffer.spec.itemsize
-            zeros = np.zeros(max(len(reach), 1) * size, np.uint8)
+            zeros = np.zeros(max(len(reach), 1) * size + BUFFER_ALIGNMENT, np.uint8)
+            zeros = zeros[-zeros.ctypes.data % BUFFER_ALIGNMENT :]
             memory = cl.Buffer(self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=zeros)
             arrays[buffer.name] = self._array(queue, buffer.spec, memory, -reach.start * size)
         launcher = _Launcher(queue, program, launch)
@@ -266,7 +287,6 @@ class OpenCLDevice(Device):
 
 class _Launcher(Launcher):
     def __init__(self, queue: cl.CommandQueue, program: Any, launch: Launch) -> None:
-        self._launch = launch
         try:
             self._kernel = cl.Kernel(program, launch.name)
         except cl.Error as error:
@@ -281,23 +301,30 @@ class _Launcher(Launcher):
         self.enqueue = functools.partial(
             cl.enqueue_nd_range_kernel, queue, self._kernel, launch.grid, launch.local, None
         )
-        self._offsets: dict[int, int] = {}
+        self._set_argument = self._kernel.set_arg
+        self._buffers, self._offsets, self._pointers = (
+            [(position, argument.buffer) for position, argument in enumerate(launch.arguments) if argument.kind == kind]
+            for kind in ("buffer", "offset", "pointer")
+        )
+        self._last_offsets: list[int | None] = [None] * len(launch.arguments)
         self._sub_buffers: dict[int, Any] = {}
 
     def bind(self, arrays: Mapping[str, DeviceArray]) -> None:
-        set_argument = self._kernel.set_arg
-        for position, argument in enumerate(self._launch.arguments):
-            array = arrays[argument.buffer]
-            if argument.kind == "pointer" and array.offset:
-                # Only the tuner gets here, with offsets that a sub-buffer allows. Other callers copy views.
-                size = array.base_data.size - array.offset
-                self._sub_buffers[position] = array.base_data.get_sub_region(array.offset, size)
-                set_argument(position, self._sub_buffers[position])
-            elif argument.kind != "offset":
-                set_argument(position, array.base_data)
-            elif self._offsets.get(position) != array.offset:
+        set_argument, last_offsets = self._set_argument, self._last_offsets
+        for position, name in self._buffers:
+            set_argument(position, arrays[name].base_data)
+        for position, name in self._offsets:
+            array = arrays[name]
+            if last_offsets[position] != array.offset:
                 self._kernel._set_arg_buf(position, _ULONG.pack(array.offset // array.dtype.itemsize))
-                self._offsets[position] = array.offset
+                last_offsets[position] = array.offset
+        for position, name in self._pointers:
+            array = arrays[name]
+            memory = array.base_data
+            if array.offset:
+                # Only the tuner gets here, with offsets that a sub-buffer allows. Other callers copy views.
+                memory = self._sub_buffers[position] = memory.get_sub_region(array.offset, memory.size - array.offset)
+            set_argument(position, memory)
 
 
 #: What a driver raises when it refuses a launch.

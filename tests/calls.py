@@ -1,0 +1,55 @@
+"""One small call of each operator with data, and its right answer, for tests of what happens around a kernel."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+
+import kernwright
+from kernwright.core.accuracy import mismatch
+from kernwright.runtime.devices import child_environment
+
+IMAGE = (2, 4, 6, 6)
+#: For each operator, the shapes of its tensors in order, and its parameters.
+CALLS = {
+    "depthwise_conv2d": ({"x": IMAGE, "weights": (4, 1, 3, 3), "bias": (4,)}, {"padding": 1}),
+    "space_to_batch": ({"x": IMAGE}, {"block": 2}),
+    "batch_to_space": ({"x": (4, 2, 3, 3)}, {"block": 2}),
+    "reorg": ({"x": IMAGE}, {"stride": 2}),
+    "lrn": ({"x": IMAGE}, {"size": 3, "alpha": 1.0}),
+    "batch_norm": ({"x": IMAGE, **dict.fromkeys(("mean", "var", "gamma", "beta"), (4,))}, {}),
+    "interleave4x4": ({"a": (6, 5)}, {}),
+    "transpose1xw": ({"b": (6, 5)}, {}),
+    "gemm": ({"a": (6, 6), "b": (6, 6), "c": (6, 6)}, {}),
+    "conv2d": ({"x": IMAGE, "weights": (4, 4, 3, 3), "bias": (4,), "residual": IMAGE}, {"padding": 1}),
+}
+
+
+def values(shape, seed=0):
+    return np.random.default_rng(seed).uniform(0.5, 2, shape).astype(np.float32)
+
+
+def sample(name, seed=0):
+    """The operator, its tensors and its parameters."""
+    shapes, params = CALLS[name]
+    tensors = [values(shape, (seed, position)) for position, shape in enumerate(shapes.values())]
+    return getattr(kernwright.ops, name), tensors, params
+
+
+def assert_right(got, operator, tensors, params):
+    problem = kernwright.describe(operator, *tensors, **params)
+    given = dict(zip(problem.op.tensors, tensors, strict=False))
+    expected = problem.op.reference(problem, {name: given[name] for name in problem.inputs})
+    assert (got.shape, got.dtype) == (problem.output.shape, problem.output.dtype)
+    assert mismatch(got, expected, problem.op.tolerance(problem)) is None
+
+
+def python(code, *wrapper, **variables):
+    """Runs code in a new process, and returns what it printed."""
+    command = [*wrapper, sys.executable, "-c", textwrap.dedent(code)]
+    environment = {**child_environment(), **{name: os.fspath(value) for name, value in variables.items()}}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()

@@ -1,0 +1,47 @@
+"""A sample of the conformance suite on a simulator that sees every stray access, misalignment and race."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from kernwright.operators import REGISTRY
+from tests.calls import python
+
+pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
+
+
+def simulated(code, log, **variables):
+    """What the code printed, and Oclgrind's log. Its exit status is 0 whatever it finds."""
+    wrapper = ("oclgrind", "--data-races", "--log", log)
+    printed = python(code, *wrapper, PYOPENCL_NO_CACHE="1", KERNWRIGHT_DEVICE="oclgrind", **variables)
+    return printed, log.read_text()
+
+
+@pytest.mark.parametrize("depth", [0.5, pytest.param(5, marks=pytest.mark.slow)])
+def test_the_operators_leave_the_log_empty(tmp_path, depth):
+    suite = Path(__file__).with_name("test_conformance.py")
+    arguments = [
+        f"{suite}::test_the_device_s_own_kernels",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        f"--basetemp={tmp_path / 't'}",
+    ]
+    code = f"import pytest, sys; sys.exit(pytest.main({arguments!r}))"
+    printed, log = simulated(code, tmp_path / "log", KERNWRIGHT_TEST_DEPTH=str(depth))
+    assert f"{len(REGISTRY)} passed" in printed
+    assert log == ""
+
+
+def test_the_log_shows_an_overrun(tmp_path):
+    code = """
+        import kernwright
+        from kernwright.runtime.executor import Executor
+
+        device = kernwright.get_device()
+        plan = kernwright.prepare(kernwright.describe("lrn", kernwright.TensorSpec((1, 4, 4, 4))))._plan
+        Executor(device, plan).run([device.empty(64), device.empty(60)])
+        device.finish()
+    """
+    assert "Invalid write" in simulated(code, tmp_path / "log")[1]
