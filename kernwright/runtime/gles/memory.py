@@ -6,7 +6,6 @@ touches the buffers that kernels use: every transfer is a copy on the device, to
 
 import ctypes
 import functools
-import math
 import weakref
 from typing import Any
 
@@ -151,22 +150,11 @@ class Array:
 
     def __init__(self, device: Device, spec: TensorSpec, buffer: Buffer | None, offset: int = 0) -> None:
         self.shape, self.dtype = spec.shape, spec.dtype
+        self.ndim, self.size, self.nbytes = spec.ndim, spec.size, spec.nbytes
         self.strides = tuple(stride * spec.itemsize for stride in spec.strides)
         self.base_data, self.offset, self.queue = buffer, offset, device.queue
         self.events: list[Any] = []
         self._device, self._spec = device, spec
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
 
     def __repr__(self) -> str:
         return f"<{self.dtype} {self.shape} on {self._device.info.key}>"
