@@ -15,6 +15,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from kernwright.core.errors import DeviceError
+from kernwright.runtime.backend import FORKED
 from kernwright.runtime.gles.egl import Context, Display
 from kernwright.runtime.gles.functions import GLError, take_error
 
@@ -47,7 +48,7 @@ class Queue:
     def run(self, work: Callable[[], T], waits: bool = False) -> T:
         """Calls `work` with a context current, after all earlier work. `waits` says that it leaves nothing running."""
         if self._forked:
-            raise DeviceError("an OpenGL ES device does not survive a fork; start processes with the 'spawn' method")
+            raise DeviceError(FORKED)
         if self._current() == self._direct.handle or self._take_main_thread():
             return self._run_in(self._direct, work, waits)
         with self._lock:

@@ -38,7 +38,7 @@ class GLESDevice(Device):
 
     def _empty(self, spec: TensorSpec, reusable: bool = False) -> Array:
         if spec.nbytes > self.info.max_buffer + _MARGIN_BYTES:
-            raise _too_large(spec.shape, spec.nbytes, self.info)
+            self._check_size(spec)
         return Array(self, spec, self._memory.allocate(spec.nbytes, reusable) if spec.size else None)
 
     def _result(self, spec: TensorSpec) -> Array:
@@ -105,7 +105,10 @@ class _Launcher(Launcher):
         if buffer.size > limit:
             start = array._span.start // self._alignment * self._alignment
             if array._span.stop - start > limit:
-                raise _too_large(array.shape, array._span.stop - start, self._info)
+                raise UnsupportedError(
+                    f"a view of shape {array.shape} spans {array._span.stop - start:,} bytes, "
+                    f"and a shader on {self._info.key} can reach {limit:,} in one buffer"
+                )
         return buffer.name, start, min(buffer.size - start, limit), (array.offset - start) // array.dtype.itemsize
 
     def _dispatch(self) -> None:
@@ -132,10 +135,3 @@ def _group_counts(launch: Launch, info: DeviceInfo) -> list[int]:
             f"{launch.name} needs {max(counts):,} groups along one axis, and {info.key} allows {info.max_groups:,}"
         )
     return [*counts, 1, 1][:3]
-
-
-def _too_large(shape: tuple[int, ...], size: int, info: DeviceInfo) -> UnsupportedError:
-    return UnsupportedError(
-        f"a tensor of shape {shape} is too large for {info.key}: it spans {size:,} bytes of memory, "
-        f"and a shader's buffer may have {info.max_buffer:,}"
-    )

@@ -296,9 +296,7 @@ def test_first_use_from_a_thread_is_silent_and_a_fork_is_refused(gles):
             os._exit(0)
         os.wait()
     """
-    assert in_new_process(code, KERNWRIGHT_DEVICE="gles").startswith(
-        "[1.5]\nan OpenGL ES device does not survive a fork"
-    )
+    assert in_new_process(code, KERNWRIGHT_DEVICE="gles").startswith("[1.5]\nthis process was forked")
 
 
 @pytest.mark.parametrize("order", ["'gles', 'opencl'", "'opencl', 'gles'"])
