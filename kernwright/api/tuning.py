@@ -105,7 +105,7 @@ AUTOTUNER: ContextVar[_Autotuner | None] = ContextVar("autotuner", default=None)
 
 @contextlib.contextmanager
 def autotune(seconds: float | None = None, trials: int | None = None) -> Iterator[None]:
-    """Calls in this block, on this thread, first tune what has no current record. Each problem gets the whole budget."""
+    """Calls in this block, on this thread, first tune what has no current record, each with the whole budget."""
     tuner = _Autotuner(trials, seconds)
     token = AUTOTUNER.set(tuner)
     try:

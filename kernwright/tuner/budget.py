@@ -11,6 +11,8 @@ from kernwright.core.records import Trial
 
 # Without a budget, the search ends after this many trials in a row that gain less than this.
 _PATIENCE, _GAIN = 32, 1.01
+# While nothing has worked it holds on for longer, but a kernel that never builds must not cost the whole space.
+_MOST_FAILURES = 100
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Budget:
         """By the count of trials alone. The caller knows how much time another needs."""
         if self.trials is not None:
             return len(done) + in_flight < self.trials
+        if self.seconds is None and len(done) >= _MOST_FAILURES and all(trial.seconds is None for trial in done):
+            return False
         return self.seconds is not None or _trials_since_gain(done) + in_flight < _PATIENCE
 
     def fraction_spent(self, done: Sequence[Trial]) -> float:

@@ -1,5 +1,6 @@
 """The data that candidates are tried on."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,20 +13,25 @@ from kernwright.core.tensor import TensorSpec
 
 @dataclass(frozen=True)
 class Fixture:
-    """Inputs and the right answer, with the specs that say how they lie on the device: the inputs', then the output's."""
+    """Inputs and the right answer, with the specs that say how they lie on the device, the output's last."""
 
     inputs: Mapping[str, HostArray]
     expected: HostArray
     specs: tuple[TensorSpec, ...]
     tolerance: float
+    #: The kernels are the package's own, and so are spared the checks that are slow on large tensors.
+    trusted: bool = True
 
     @staticmethod
     def of(problem: Problem, seed: int = 0) -> "Fixture":
         inputs = problem.op.tuning_inputs(problem, np.random.default_rng(seed))
         specs = (*problem.inputs.values(), problem.output)
-        return Fixture(inputs, problem.op.reference(problem, inputs), specs, problem.op.tolerance(problem))
+        expected = problem.op.reference(problem, inputs)
+        return Fixture(inputs, expected, specs, problem.op.tolerance(problem), problem.op.built_in)
 
-
-def shippable(problem: Problem) -> Problem | Fixture:
-    """What to send to a worker. It can make a built-in operator's data itself, but cannot call a user's reference."""
-    return problem if problem.op.built_in else Fixture.of(problem)
+    def mark(self) -> str:
+        """Changes when the data, the answer or the tolerance does."""
+        content = hashlib.sha256(repr(self.tolerance).encode())
+        for array in (*self.inputs.values(), self.expected):
+            content.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        return content.hexdigest()[:16]

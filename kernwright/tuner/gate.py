@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 
 class Gate:
@@ -16,25 +16,37 @@ class Gate:
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._waiting)
-            self._together += 1
-        try:
+        with self._passing(lambda: not self._waiting, None):
             yield
-        finally:
-            with self._changed:
-                self._together -= 1
-                self._changed.notify_all()
+
+    @contextlib.contextmanager
+    def briefly(self, patience: float) -> Iterator[None]:
+        """Passes together without queueing, and regardless after `patience` seconds: those ahead may be hanging."""
+        with self._passing(lambda: not self._turn.locked(), patience):
+            yield
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
+        with self._changed:
+            self._waiting += 1
         try:
             with self._changed:
-                self._waiting += 1
                 self._changed.wait_for(lambda: not self._together)
             with self._turn:
                 yield
         finally:
             with self._changed:
                 self._waiting -= 1
+                self._changed.notify_all()
+
+    @contextlib.contextmanager
+    def _passing(self, is_open: Callable[[], bool], patience: float | None) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(is_open, patience)
+            self._together += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._together -= 1
                 self._changed.notify_all()

@@ -7,30 +7,44 @@ from kernwright.codegen.dialect import round_up
 from kernwright.core.dtypes import HostArray
 from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
 from kernwright.runtime.backend import Device, DeviceArray
+from kernwright.tuner.fence import fenced
 
 # A multiple of any driver's alignment for sub-buffers.
 _CANARY_BYTES = 16 << 10
-# A NaN at every float size, so that reading it spoils the answer, as does leaving it in an output.
-_PATTERN = np.array([0xFFF5], "<u2").view(np.uint8)
-
-
-def _pattern(size: int) -> HostArray:
-    return np.tile(_PATTERN, size // 2 + 1)[:size]
+# NaNs at every float size, so that reading one spoils the answer, as does leaving it in an output. Arithmetic hands a
+# NaN's bits on, so a kernel that overruns its input and its output alike would copy one pattern onto itself.
+INPUT_PATTERN, SCRATCH_PATTERN, OUTPUT_PATTERN = 0xFFF3, 0xFFE9, 0xFFF5
 
 
 class Guarded:
-    """`misaligned` puts the tensor at the worst address that its spec allows."""
+    """`misaligned` puts the tensor at the worst address that its spec allows.
 
-    def __init__(self, device: Device, spec: TensorSpec, misaligned: bool = False) -> None:
+    `fence` keeps all other memory far away, where the device works on the host's. Such an array must outlive the work
+    that is enqueued on it.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        spec: TensorSpec,
+        misaligned: bool = False,
+        pattern: int = OUTPUT_PATTERN,
+        fence: bool = False,
+    ) -> None:
+        self._bytes_of_pattern = np.array([pattern], "<u2").view(np.uint8)
         self.device, self.spec = device, spec
         reach = spec.reach
         first = round_up(_CANARY_BYTES - reach.start * spec.itemsize, _CANARY_BYTES)
         first += max(spec.alignment, spec.itemsize) % MAX_ALIGNMENT * misaligned
         self._body = range(first + reach.start * spec.itemsize, first + reach.stop * spec.itemsize)
         self._size = round_up(self._body.stop, MAX_ALIGNMENT) + _CANARY_BYTES
-        self._whole = device._empty(TensorSpec(self._size, np.uint8))
+        host = fenced(self._size) if fence and device.info.kind == "cpu" else None
+        borrowed = None if host is None else device._borrow(host, True)
+        self._whole = device._empty(TensorSpec(self._size, np.uint8)) if borrowed is None else borrowed
+        # A write into the rest of the last page must show too.
+        self._size = self._whole.shape[0]
         self.array = device._view(self._whole, spec, first)
-        self._canary = device.to_device(_pattern(min(self._size, 1 << 20)))
+        self._canary = device.to_device(self._pattern_of(range(min(self._size, 1 << 20))))
         self.poison()
 
     def poison(self) -> None:
@@ -43,7 +57,8 @@ class Guarded:
             filled += count
 
     def copy_from(self, other: "Guarded") -> None:
-        self.device._copy(self._whole, other._whole)
+        shared = min(self._size, other._size)
+        self.device._copy(self._bytes(0, shared), other._bytes(0, shared))
 
     def set(self, values: HostArray) -> None:
         if not self.spec.size:
@@ -79,9 +94,8 @@ class Guarded:
     def _read(self, part: range) -> HostArray:
         return self._bytes(part.start, part.stop).get() if part else np.empty(0, np.uint8)
 
-    @staticmethod
-    def _pattern_of(part: range) -> HostArray:
-        return _pattern(len(part) + 1)[part.start % 2 :][: len(part)].copy()
+    def _pattern_of(self, part: range) -> HostArray:
+        return np.tile(self._bytes_of_pattern, len(part) // 2 + 1)[part.start % 2 :][: len(part)].copy()
 
     def _elements(self, body: HostArray) -> HostArray:
         spec = self.spec

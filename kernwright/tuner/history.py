@@ -7,6 +7,7 @@ from pathlib import Path
 from kernwright.core.digest import canonical_json, digest
 from kernwright.core.errors import InvalidArgumentError
 from kernwright.core.records import Trial
+from kernwright.core.space import Config
 from kernwright.operators.variants import Variants
 from kernwright.runtime.database import Database
 
@@ -25,24 +26,34 @@ def _package_digest() -> str:
     return content.hexdigest()
 
 
-def current_trials(variants: Variants, database: Database) -> dict[str, Trial]:
-    """The latest trial of each legal config, by its JSON, where the same driver ran the same plan as would run now."""
-    latest = {
-        canonical_json(trial.config): trial
-        for trial in database.trials(variants.problem.config_id, variants.device.key)
-        if trial.driver == variants.device.driver and trial.config in variants
-    }
-    generator = generator_of(variants)
-    return {
-        key: trial
-        for key, trial in latest.items()
-        if (generator and trial.generator == generator) or trial.plan_hash == _plan_hash(variants, trial)
-    }
+def current_trials(variants: Variants, database: Database, judged_by: str | None = None) -> dict[str, Trial]:
+    """The latest trial of each legal config, by its JSON, where the same driver ran the same plan as would run now.
+
+    The trials of a user's kernel bear the mark of their test data in place of a generator's. Given that mark as
+    `judged_by`, those that were held against another reference or tolerance do not count.
+    """
+    generator, hashes, counted = generator_of(variants), dict[str, str](), {}
+    for trial in database.trials(variants.problem.config_id, variants.device.key):
+        if trial.driver != variants.device.driver or trial.config not in variants:
+            continue
+        if judged_by not in (None, trial.generator):
+            continue
+        key = canonical_json(trial.config)
+        if not (generator and trial.generator == generator):
+            hashes[key] = hashes.get(key) or _plan_hash(variants, trial.config)
+            if trial.plan_hash != hashes[key]:
+                continue
+        counted[key] = trial
+    return counted
 
 
-def _plan_hash(variants: Variants, trial: Trial) -> str:
-    """Empty for a config that has no plan, as in the trial that recorded its failure."""
+def refusal_hash(error: Exception) -> str:
+    """Stands for the plan of a config that has none. The config is tried again once it fails in another way."""
+    return digest(str(error))
+
+
+def _plan_hash(variants: Variants, config: Config) -> str:
     try:
-        return variants.plan(trial.config).hash
-    except InvalidArgumentError:
-        return ""
+        return variants.plan(config).hash
+    except InvalidArgumentError as error:
+        return refusal_hash(error)

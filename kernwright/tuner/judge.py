@@ -1,11 +1,13 @@
 """Decides whether a plan gives the right answer, and touches nothing else."""
 
+import math
+
 import numpy as np
 
 from kernwright.codegen.grid import Grid
 from kernwright.codegen.view import View
 from kernwright.core.accuracy import largest_magnitude, mismatch
-from kernwright.core.dtypes import F32, FLOATS, S32, unsigned
+from kernwright.core.dtypes import F32, FLOATS, S32, HostArray, unsigned
 from kernwright.core.plan import Buffer, Plan
 from kernwright.core.tensor import TensorSpec
 from kernwright.operators.tiling import Tiling
@@ -13,7 +15,7 @@ from kernwright.runtime.backend import Device, DeviceArray
 from kernwright.runtime.binaries import Binaries
 from kernwright.runtime.executor import Executor
 from kernwright.tuner.fixture import Fixture
-from kernwright.tuner.guarded import Guarded
+from kernwright.tuner.guarded import INPUT_PATTERN, OUTPUT_PATTERN, SCRATCH_PATTERN, Guarded
 
 # Above this many elements, comparing on the device repays the build of the kernel that does it.
 _LARGE = 1 << 19
@@ -24,23 +26,26 @@ class Judge:
 
     def __init__(self, device: Device, fixture: Fixture, misaligned: bool = False) -> None:
         self.device, self.fixture = device, fixture
-        *inputs, self.output = (Guarded(device, spec, misaligned) for spec in fixture.specs)
+        fence = not fixture.trusted
+        inputs = [Guarded(device, spec, misaligned, INPUT_PATTERN, fence) for spec in fixture.specs[:-1]]
+        self.output = Guarded(device, fixture.specs[-1], misaligned, OUTPUT_PATTERN, fence)
         self.inputs = dict(zip(fixture.inputs, inputs, strict=True))
         self.arrays = [guarded.array for guarded in (*inputs, self.output)]
         self._fill_inputs()
         spec = self.output.spec
-        # Any fixed pattern is some 8- or 16-bit element's right value, but the inverse of the answer never is.
-        self._poison = Guarded(device, spec, misaligned) if spec.itemsize <= 2 and not fixture.tolerance else None
-        if self._poison:
-            self._poison.set(
-                (~fixture.expected.astype(spec.dtype, copy=False).view(unsigned(spec.itemsize))).view(spec.dtype)
-            )
+        self._poison = None
+        if (poison := _own_poison(fixture)) is not None:
+            self._poison = Guarded(device, spec, misaligned)
+            self._poison.set(poison)
         comparable = spec.dtype in FLOATS or (not fixture.tolerance and spec.itemsize <= 4)
         self._screen = _Screen(device, fixture) if spec.size > _LARGE and spec.is_dense and comparable else None
 
     def load(self, plan: Plan, binaries: Binaries | None = None) -> tuple[Executor, dict[str, Guarded]]:
         """An executor for a plan, and the guarded buffers of its own that it uses."""
-        own = {buffer.name: Guarded(self.device, buffer.spec) for buffer in plan.with_role("scratch", "prepared")}
+        own = {
+            buffer.name: Guarded(self.device, buffer.spec, pattern=SCRATCH_PATTERN)
+            for buffer in plan.with_role("scratch", "prepared")
+        }
         return Executor(self.device, plan, binaries, {name: guarded.array for name, guarded in own.items()}), own
 
     def fault(self, executor: Executor, own: dict[str, Guarded]) -> str | None:
@@ -74,14 +79,11 @@ class Judge:
         return None
 
     def _changed_input(self) -> str | None:
-        """Large inputs are left to the final round, whose second check fails if they have changed."""
+        """The large inputs of trusted kernels are left to the final round, whose check fails if they have changed."""
+        largest = _LARGE if self.fixture.trusted else math.inf
         for name, guarded in self.inputs.items():
-            spec = guarded.spec
-            if (
-                0 < spec.size <= _LARGE
-                and 0 not in spec.strides
-                and mismatch(guarded.get(), self.fixture.inputs[name], 0)
-            ):
+            checked = 0 < guarded.spec.size <= largest and 0 not in guarded.spec.strides
+            if checked and mismatch(guarded.get(), self.fixture.inputs[name], 0):
                 return f"it wrote to its input {name}"
         return None
 
@@ -89,6 +91,17 @@ class Judge:
         if self._screen and self._screen.passes(self.output.array):
             return None
         return mismatch(self.output.get(), self.fixture.expected, self.fixture.tolerance)
+
+
+def _own_poison(fixture: Fixture) -> HostArray | None:
+    """What to fill the output with, where the canaries' pattern could pass for a right answer."""
+    spec, expected = fixture.specs[-1], fixture.expected
+    if not fixture.tolerance and (spec.itemsize <= 2 or not fixture.trusted):
+        # Any fixed pattern is some 8- or 16-bit element's right value, but the inverse of the answer never is.
+        return np.asarray(~expected.astype(spec.dtype, copy=False).view(unsigned(spec.itemsize))).view(spec.dtype)
+    if spec.dtype.kind == "f" and not fixture.trusted and (undefined := np.isnan(expected)).any():
+        return np.where(undefined, 0, np.nan).astype(spec.dtype)
+    return None
 
 
 class _Screen:

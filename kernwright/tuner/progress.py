@@ -10,8 +10,8 @@ from kernwright.tuner.session import Watcher
 
 
 @contextlib.contextmanager
-def progress_bar(title: str) -> Iterator[Watcher | None]:
-    if sys.stderr is None or not sys.stderr.isatty():
+def progress_bar(title: str, wanted: bool = True) -> Iterator[Watcher | None]:
+    if not wanted or sys.stderr is None or not sys.stderr.isatty():
         yield None
         return
     from rich.console import Console

@@ -16,13 +16,15 @@ from kernwright.core.errors import TuningError
 from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
 from kernwright.core.records import Status
-from kernwright.runtime.backend import Device, binary_key
+from kernwright.runtime.backend import Device
 from kernwright.tuner.fixture import Fixture
 from kernwright.tuner.gate import Gate
-from kernwright.tuner.process import Worker, WorkerFailure
+from kernwright.tuner.process import Process, Worker, WorkerFailure
 
 _BUILD_SECONDS = 120
 _LOAD_SECONDS = 1800
+# About what it costs to replace a worker.
+_GRACE_SECONDS = 1.0
 _MOST_BUILDERS, _MOST_CPU_WORKERS = 12, 4
 
 
@@ -54,12 +56,12 @@ class Rig(ABC):
         """
 
     @abstractmethod
-    def abandon(self) -> None:
+    def abandon(self, at_once: bool = False) -> None:
         """Gives up the plans in flight. What their futures then hold means nothing."""
 
     @abstractmethod
     def race(self, plans: Sequence[Plan], deadline: float, seconds: float) -> list[Measurement]:
-        """Checks plans again, and times those that pass against each other for about this long."""
+        """Checks plans again, and if all pass, times them against each other for about this long."""
 
     @abstractmethod
     def keep(self, plan: Plan) -> None:
@@ -80,6 +82,12 @@ class Rig(ABC):
         self.close()
 
 
+def usual_width(info: DeviceInfo) -> int:
+    """How many plans this host can work on at once."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_CPU_WORKERS) if info.kind == "cpu" else max(1, min(cores - 2, _MOST_BUILDERS))
+
+
 class LocalRig(Rig):
     """Worker processes on this host. Compiling costs more than timing, so several compile at once.
 
@@ -87,13 +95,10 @@ class LocalRig(Rig):
     checks its own plan, since its driver compiles again at the first launch; and all pause while one of them times.
     """
 
-    def __init__(self, device: Device, width: int | None = None) -> None:
+    def __init__(self, device: Device, width: int | None = None, gate: Gate | None = None) -> None:
         self.info = device.info
+        self.width = width or usual_width(device.info)
         self._on_host = device.info.kind == "cpu"
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.width = width or (
-            min(cores, _MOST_CPU_WORKERS) if self._on_host else max(1, min(cores - 2, _MOST_BUILDERS))
-        )
         self._workers = [Worker(device.address) for _ in range(self.width)]
         self._runner = self._workers[0] if self._on_host else Worker(device.address)
         # The most recently used comes first, so that a short search starts few processes.
@@ -101,9 +106,10 @@ class LocalRig(Rig):
         for worker in reversed(self._workers):
             self._idle.put(worker)
         self._threads = ThreadPoolExecutor(2 * self.width + 1)
-        self._gate = Gate()
+        self._gate = gate or Gate()
         self._source: Problem | Fixture | None = None
-        self._binaries: dict[str, bytes] = {}
+        #: By source, which the local sizes of a kernel share.
+        self._binaries: dict[str, bytes | None] = {}
         self._abandoned = threading.Event()
         self._on_device: set[Worker] = set()
 
@@ -115,100 +121,139 @@ class LocalRig(Rig):
     def submit(self, plan: Plan, deadline: float, best: float) -> Future[Measurement]:
         return self._threads.submit(self._trial, plan, deadline, best, self._abandoned)
 
-    def abandon(self) -> None:
+    def abandon(self, at_once: bool = False) -> None:
         self._abandoned.set()
         self._abandoned = threading.Event()
-        # A trial on the device is about to end, unless it hangs. Builders harm nothing, and cost much to restart.
-        grace = time.monotonic() + 0.25
-        while self._on_device and time.monotonic() < grace:
+        # A trial on the device is about to end, unless it hangs, and the final round needs one worker with the data.
+        # Builders harm nothing, and cost much to restart.
+        grace = time.monotonic() + (0 if at_once else _GRACE_SECONDS)
+        while self._on_device and not self._ready() and time.monotonic() < grace:
             time.sleep(0.005)
         for worker in list(self._on_device):
             worker.kill()
 
     def race(self, plans: Sequence[Plan], deadline: float, seconds: float) -> list[Measurement]:
-        worker = next((worker for worker in self._workers if worker.loaded is self._source), self._runner)
         with self._gate.alone():
-            results: list[Measurement] = []
-            while len(results) < len(plans):
-                results.append(self._check(worker, plans[len(results)], deadline + _BUILD_SECONDS, keep_others=True))
-                if worker.loaded is None:  # It died, and took the plans that it had checked with it.
-                    passed = [plan for plan, result in zip(plans, results, strict=False) if result.status == "ok"]
-                    for plan in passed:
-                        self._check(worker, plan, deadline + _BUILD_SECONDS, keep_others=True)
-            hashes = [plan.hash for plan, result in zip(plans, results, strict=True) if result.status == "ok"]
+            worker = self._ready() or self._runner
+            results = [Measurement("ok")] * len(plans)
+            process = self._loaded(worker)
+            for at, plan in enumerate(plans):
+                try:
+                    self._check(process, plan, deadline, keep_others=True)
+                except WorkerFailure as failure:
+                    results[at] = _failed(process, failure)
+                    return results
             try:
-                samples = iter(worker.call(seconds + deadline * (len(plans) + 1), "race", hashes, seconds))
+                samples = process.call(seconds + 6 * deadline, "race", [plan.hash for plan in plans], seconds)
             except WorkerFailure as failure:
-                raise TuningError(
-                    f"the final round failed, and will be run again by the next call: {failure.reason}"
-                ) from None
-        return [Measurement("ok", tuple(next(samples))) if result.status == "ok" else result for result in results]
+                process.kill()
+                return self._culprits(worker, plans, deadline, failure)
+        return [Measurement("ok", tuple(own)) for own in samples]
 
     def keep(self, plan: Plan) -> None:
-        worker = next((worker for worker in self._workers if worker.loaded is self._source), self._runner)
-        with self._gate.alone(), contextlib.suppress(WorkerFailure):
-            worker.call(_BUILD_SECONDS, "keep", plan)
+        with self._gate.alone(), contextlib.suppress(WorkerFailure, TuningError):
+            (self._ready() or self._runner).process().call(_BUILD_SECONDS, "keep", plan)
 
     def close(self) -> None:
         self._abandoned.set()
-        with ThreadPoolExecutor(self.width + 1) as killers:
-            killers.map(lambda worker: worker.kill(for_good=True), {*self._workers, self._runner})
+        workers = {*self._workers, self._runner}
+        for worker in workers:
+            worker.kill(for_good=True)
         self._threads.shutdown(cancel_futures=True)
+        for worker in workers:
+            worker.wait()
 
     def host_work(self) -> contextlib.AbstractContextManager[None]:
-        return self._gate.together() if self._on_host else contextlib.nullcontext()
+        return self._gate.briefly(0.3) if self._on_host else contextlib.nullcontext()
 
     def _trial(self, plan: Plan, deadline: float, best: float, abandoned: threading.Event) -> Measurement:
-        try:
-            if self._on_host:
-                with self._borrowed() as worker:
-                    with self._gate.together(), self._using(worker, abandoned):
-                        checked = self._check(worker, plan, deadline)
-                    with self._gate.alone(), self._using(worker, abandoned):
-                        return self._timed(worker, plan, checked, deadline, best)
-            if not all(binary_key(self.info, launch) in self._binaries for launch in plan.launches):
-                with self._borrowed() as worker:
-                    self._binaries.update(worker.call(_BUILD_SECONDS, "build", plan))
-            with self._gate.alone(), self._using(self._runner, abandoned):
-                return self._timed(self._runner, plan, self._check(self._runner, plan, deadline), deadline, best)
-        except WorkerFailure as failure:
-            return Measurement(failure.status, reason=failure.reason)
+        if not self._on_host:
+            return self._build(plan) or self._measure(self._runner, plan, deadline, best, abandoned)
+        with self._borrowed() as worker:
+            return self._measure(worker, plan, deadline, best, abandoned)
 
-    def _check(self, worker: Worker, plan: Plan, deadline: float, keep_others: bool = False) -> Measurement:
-        self._ensure_loaded(worker)
-        keys = [binary_key(self.info, launch) for launch in plan.launches]
-        binaries = None if self._on_host else {key: self._binaries[key] for key in keys if key in self._binaries}
+    def _build(self, plan: Plan) -> Measurement | None:
+        """None if the runner has what it needs."""
+        binaries = self._binaries
+        if any(launch.source not in binaries for launch in plan.launches):
+            with self._borrowed() as builder:
+                process = builder.process()
+                try:
+                    built = process.call(_BUILD_SECONDS, "build", plan)
+                except WorkerFailure as failure:
+                    return _failed(process, failure)
+            binaries.update(zip((launch.source for launch in plan.launches), built, strict=True))
+        return None
+
+    def _measure(
+        self, worker: Worker, plan: Plan, deadline: float, best: float, abandoned: threading.Event
+    ) -> Measurement:
+        # The one runner of a GPU is held from the check to the timing. The workers of a CPU check side by side.
+        check_turn, timing_turn = (
+            (self._gate.together, self._gate.alone) if self._on_host else (contextlib.nullcontext,) * 2
+        )
+        with contextlib.nullcontext() if self._on_host else self._gate.alone():
+            with check_turn(), self._using(worker, abandoned):
+                process = self._loaded(worker)
+                try:
+                    took = self._check(process, plan, deadline)
+                except WorkerFailure as failure:
+                    return _failed(process, failure)
+            with timing_turn(), self._using(worker, abandoned):
+                try:
+                    return Measurement("ok", tuple(process.call(3 * deadline, "time", plan.hash, best)), "", took)
+                except WorkerFailure as failure:
+                    return _failed(process, failure)
+
+    def _check(self, process: Process, plan: Plan, deadline: float, keep_others: bool = False) -> float:
+        """Returns how long it took."""
+        built = [self._binaries.get(launch.source) for launch in plan.launches]
+        if not all(built):
+            process.call(_BUILD_SECONDS, "compile", plan)
         start = time.monotonic()
-        try:
-            fault = worker.call(deadline, "check", plan, binaries, keep_others)
-        except WorkerFailure as failure:
-            if failure.status == "launch_failed":
-                worker.kill()  # Some drivers refuse all further work after one failed launch.
-            return Measurement(failure.status, reason=failure.reason)
-        if fault is None:
-            return Measurement("ok", check_seconds=time.monotonic() - start)
-        if fault.startswith("it wrote") and self._on_host:
-            worker.kill()  # What went past the canaries may have hit the process's own memory.
-        return Measurement("wrong", reason=fault)
+        if fault := process.call(deadline, "check", plan, built, keep_others):
+            if self._on_host and fault.startswith("it wrote"):
+                process.kill()  # What went past the canaries may have hit the process's own memory.
+            raise WorkerFailure("wrong", fault)
+        return time.monotonic() - start
 
-    def _timed(self, worker: Worker, plan: Plan, checked: Measurement, deadline: float, best: float) -> Measurement:
-        if checked.status != "ok":
-            return checked
-        return Measurement("ok", tuple(worker.call(3 * deadline, "time", plan.hash, best)), "", checked.check_seconds)
-
-    def _ensure_loaded(self, worker: Worker) -> None:
-        source = self._source
-        if worker.loaded is not source:
+    def _culprits(
+        self, worker: Worker, plans: Sequence[Plan], deadline: float, cause: WorkerFailure
+    ) -> list[Measurement]:
+        """Runs each plan of a failed final round by itself, to find one that fails only now and then."""
+        results = []
+        for plan in plans:
+            process = self._loaded(worker)
             try:
-                worker.call(_LOAD_SECONDS, "load", source)
+                self._check(process, plan, deadline)
+                process.call(6 * deadline, "race", [plan.hash], 1.0)
+                results.append(Measurement("ok"))
+            except WorkerFailure as failure:
+                results.append(_failed(process, failure))
+        if all(result.status == "ok" for result in results):
+            raise TuningError(f"the final round failed, and will be run again by the next call: {cause.reason}")
+        return results
+
+    def _ready(self) -> Worker | None:
+        """A worker that has the data, and is not in a trial."""
+        idle = (worker for worker in (self._runner, *self._workers) if worker not in self._on_device)
+        return next((worker for worker in idle if worker.holds(self._source)), None)
+
+    def _loaded(self, worker: Worker) -> Process:
+        process, source = worker.process(), self._source
+        if process.loaded is not source:
+            process.loaded = None
+            try:
+                process.call(_LOAD_SECONDS, "load", source)
             except WorkerFailure as failure:
                 raise TuningError(f"the test data could not be set up on {self.info.name}: {failure.reason}") from None
-            worker.loaded = source
+            process.loaded = source
+        return process
 
     def _load_early(self) -> None:
         """Computes the reference while the first plans build. A failure shows again in the first trial."""
         with self._gate.alone():
-            self._ensure_loaded(self._runner)
+            self._loaded(self._runner)
 
     @contextlib.contextmanager
     def _borrowed(self) -> Iterator[Worker]:
@@ -223,7 +268,17 @@ class LocalRig(Rig):
         self._on_device.add(worker)
         try:
             if abandoned.is_set():
-                raise WorkerFailure("timeout", "abandoned")
+                raise TuningError("the trial was abandoned")
             yield
         finally:
             self._on_device.discard(worker)
+
+
+def _failed(process: Process, failure: WorkerFailure) -> Measurement:
+    if failure.status == "launch_failed":
+        # Some drivers refuse all further work after a kernel has failed. A launch that was only refused does no harm.
+        try:
+            process.call(5, "ping")
+        except WorkerFailure:
+            process.kill()
+    return Measurement(failure.status, reason=failure.reason)

@@ -1,5 +1,6 @@
 """The tuning loop for one problem on one device."""
 
+import contextlib
 import math
 import statistics
 import time
@@ -9,8 +10,10 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from kernwright.core.digest import canonical_json
-from kernwright.core.errors import InvalidArgumentError, TuningError
+from kernwright.core.errors import DatabaseError, InvalidArgumentError, TuningError
 from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
 from kernwright.core.records import Record, Trial
@@ -18,16 +21,19 @@ from kernwright.core.space import Config
 from kernwright.operators.variants import Variants
 from kernwright.runtime.choice import is_current, lenders
 from kernwright.runtime.database import Database
+from kernwright.tuner import finals
 from kernwright.tuner.budget import Budget
-from kernwright.tuner.fixture import shippable
-from kernwright.tuner.history import current_trials, generator_of
+from kernwright.tuner.fixture import Fixture
+from kernwright.tuner.foreign import ForeignOp, explained
+from kernwright.tuner.history import current_trials, generator_of, refusal_hash
 from kernwright.tuner.rig import Measurement, Rig
 from kernwright.tuner.strategy import Search
 
-_FINALISTS = 5
 _LOANS = 4
-# The default stays unless it is beaten by this much, and by more than the noise.
-_SMALLEST_WIN = 0.01
+# A call that has measured nothing yet may run over by this long, so that calling again always gets further.
+_OVERTIME = 2.0
+# For what a run needs besides itself: a CPU driver's last compiling, and the comparison.
+_SPARE_SECONDS = 3
 
 #: Is told the share of the budget that is spent, the number of trials, and the best time so far.
 Watcher = Callable[[float, int, float], None]
@@ -63,36 +69,46 @@ class Session:
         self._flights: dict[Future[Measurement], _Flight] = {}
         self._latencies: list[float] = []
         self._slowest_check = 0.0
+        self._source: Problem | Fixture = problem
         self._loaded = False
+        self._measured = 0
 
     def run(self, retune: bool = False) -> TuneResult:
         problem, device = self._problem, self._rig.info
         if not problem.output.size:
             return TuneResult(problem.config_id, dict(self._variants.default), 0.0, 0.0, [])
+        _ = self._variants.default  # Refuses what the device cannot run, before any reference is computed.
+        judged_by = None
+        if not problem.op.built_in:
+            # A worker can make a built-in operator's data itself, but cannot call a user's reference.
+            self._source = _fixture(problem)
+            judged_by = self._generator = self._source.mark()
         if retune:
             self._database.set_aside(problem.config_id, device.key)
-        self._trials = current_trials(self._variants, self._database)
+        self._trials = current_trials(self._variants, self._database, judged_by)
         record = self._database.record(problem.config_id, device.key)
-        settled = record if record and self._is_settled(record) else None
-        earlier = len(self._trials)
+        standing = record if record and self._is_current(record) else None
         try:
             self._search(record)
-            if settled is None or len(self._trials) > earlier:
-                settled = self._final_round(record)
-        except KeyboardInterrupt:
-            self._rig.close()
-            self._keep_best_so_far(settled)
+            # The record stands only if it came from a final round over all of the trials that there are.
+            covered = standing and not self._measured and standing.trials >= len(self._trials) > 0
+            settled = standing if standing and covered else self._final_round(record)
+        except BaseException:
+            if self._flights:
+                self._rig.abandon(at_once=True)
+            with contextlib.suppress(DatabaseError):
+                self._keep_best_so_far(standing)
             raise
         default_first = sorted(self._trials.values(), key=lambda trial: trial.config != self._variants.default)
         return TuneResult(problem.config_id, settled.config, settled.seconds, settled.default_seconds, default_first)
 
-    def _is_settled(self, record: Record) -> bool:
-        """Whether the record is current, and came from a final round over all of the trials that there are."""
-        return (
-            0 < record.trials >= len(self._trials) > 0
-            and record.config in self._variants
-            and is_current(record, self._variants.plan(record.config), self._rig.info)
-        )
+    def _is_current(self, record: Record) -> bool:
+        try:
+            return record.config in self._variants and is_current(
+                record, self._variants.plan(record.config), self._rig.info
+            )
+        except InvalidArgumentError:
+            return False
 
     def _search(self, record: Record | None) -> None:
         if self._default_trial() and not self._budget.wants_more(list(self._trials.values()), 0):
@@ -112,14 +128,17 @@ class Session:
                 self._collect(configs, search, timeout=0)
             if not self._flights:
                 return
-            # The default, and the first right answer, are waited for whatever the time: there is no result without them.
-            patient = any(flight.index == 0 for flight in self._flights.values())
-            left = self._budget.seconds_left - self._final_seconds()
-            if left <= 0 and not patient:
+            if (left := self._seconds_to_wait()) <= 0:
                 self._rig.abandon()
                 self._flights.clear()
                 return
-            self._collect(configs, search, timeout=0.2 if patient else min(left, 0.2))
+            self._collect(configs, search, timeout=min(left, 0.2))
+
+    def _seconds_to_wait(self) -> float:
+        """For the trials in flight. There is no result without the default's trial, or without one right answer."""
+        if not self._default_trial() or self._best_seconds() == math.inf:
+            return math.inf
+        return self._budget.seconds_left + (-self._final_seconds() if self._measured else _OVERTIME)
 
     def _proposals(self, search: Search, index_of: dict[str, int], record: Record | None) -> Iterator[int]:
         """The default, then what won before and on similar problems, then each algorithm's guess, then the search."""
@@ -139,17 +158,18 @@ class Session:
         if not self._default_trial() and not self._flights:
             return True
         latency = statistics.median(self._latencies[-16:]) if self._latencies else 0.0
+        needed = latency + self._final_seconds() if self._measured or self._flights else 0.0
         return (
             len(self._flights) < self._rig.width
             and self._budget.wants_more(list(self._trials.values()), len(self._flights))
-            and self._budget.seconds_left > latency + self._final_seconds()
+            and self._budget.seconds_left > needed
         )
 
     def _start(self, index: int, config: Config, search: Search) -> None:
         try:
             plan = self._variants.plan(config)
         except InvalidArgumentError as error:
-            self._note(config, "", Measurement("build_failed", reason=str(error)))
+            self._note(config, refusal_hash(error), Measurement("build_failed", reason=str(error)))
             search.tell(index, None)
             return
         self._load()
@@ -159,7 +179,7 @@ class Session:
 
     def _load(self) -> None:
         if not self._loaded:
-            self._rig.load(shippable(self._problem))
+            self._rig.load(self._source)
             self._loaded = True
 
     def _collect(self, configs: list[Config], search: Search, timeout: float) -> None:
@@ -167,7 +187,7 @@ class Session:
             flight = self._flights.pop(future)
             search.tell(flight.index, self._note(configs[flight.index], flight.plan.hash, future.result()).seconds)
             # The first plans also waited for the workers and the reference.
-            if len(self._trials) > self._rig.width and future.result().status == "ok":
+            if self._measured > self._rig.width and future.result().status == "ok":
                 self._latencies.append(time.monotonic() - flight.started)
         if self._watcher:
             self._watcher(
@@ -176,12 +196,16 @@ class Session:
 
     def _note(self, config: Config, plan_hash: str, measured: Measurement) -> Trial:
         device, seconds = self._rig.info, statistics.median(measured.samples) if measured.samples else None
+        reason = measured.reason
+        if measured.status == "build_failed":
+            reason = explained(self._problem, config, reason)
         trial = Trial(
             *(self._problem.config_id, device.key, device.driver, config, plan_hash),
-            *(measured.status, seconds, measured.samples, measured.reason[:4000], self._generator),
+            *(measured.status, seconds, measured.samples, reason[:4000], self._generator),
         )
         self._database.add(self._problem, device, trial)
         self._trials[canonical_json(config)] = trial
+        self._measured += 1
         self._slowest_check = max(self._slowest_check, measured.check_seconds)
         return trial
 
@@ -195,25 +219,27 @@ class Session:
         return min((trial.seconds for trial in self._trials.values() if trial.seconds), default=math.inf)
 
     def _deadline(self) -> float:
-        """For one step on the device. Built-in kernels never hang, and the largest take a CPU driver long to compile."""
+        """For one step on the device. Built-in kernels never hang, and a CPU driver is slow to launch large ones."""
         op = self._problem.op
-        unknown = 5 + (op.bytes_moved(self._problem) + op.flops(self._problem)) / 1e8
-        return (60 if op.built_in else 5) + (10 * self._slowest_check or unknown)
+        if isinstance(op, ForeignOp) and op.timeout:
+            return _SPARE_SECONDS + op.timeout
+        unknown = 5 + (op.bytes_moved(self._problem) + op.flops(self._problem)) / (1e8 if op.built_in else 1e7)
+        return (60 if op.built_in else _SPARE_SECONDS) + (10 * self._slowest_check or unknown)
 
     def _final_seconds(self) -> float:
         """The time to keep back for the final round and for caching the winner."""
         if self._budget.seconds is None:
             return 0.0
-        best, caching = self._best_seconds(), 0.6 if self._rig.info.kind == "cpu" else 0.1
-        return min(0.3 * self._budget.seconds, caching + 0.25 + (40 * best if best < math.inf else 0))
+        best, default = self._best_seconds(), self._default_trial()
+        running = (30 * best if best < math.inf else 0) + finals.running_time([default] if default else [])
+        return min(0.3 * self._budget.seconds, (0.85 if self._rig.info.kind == "cpu" else 0.35) + running)
 
     def _final_round(self, record: Record | None) -> Record:
         """Checks and times the best few and the default afresh. A lucky sample wins nothing here."""
         default = self._variants.default
         while ranked := self._ranked():
-            close = [trial for trial in ranked[:_FINALISTS] if (trial.seconds or 0) < 1.2 * (ranked[0].seconds or 0)]
-            holders = [trial for trial in ranked if trial.config in (default, record and record.config)]
-            configs = [trial.config for trial in {trial.uid: trial for trial in (*close, *holders)}.values()]
+            holders = [default, record.config] if record else [default]
+            configs = [trial.config for trial in finals.finalists(ranked, holders, max(self._budget.seconds_left, 0.5))]
             plans = [self._variants.plan(config) for config in configs]
             self._load()
             results = self._rig.race(plans, self._deadline(), min(max(self._budget.seconds_left / 2, 0.1), 2.0))
@@ -221,7 +247,7 @@ class Session:
                 if result.status != "ok":
                     self._note(config, plan.hash, result)
             if all(result.status == "ok" for result in results):
-                winner, seconds, default_seconds = _winner(
+                winner, seconds, default_seconds = finals.winner(
                     results, configs.index(default) if default in configs else None
                 )
                 settled = self._record(configs[winner], plans[winner].hash, seconds, default_seconds, len(self._trials))
@@ -229,10 +255,12 @@ class Session:
                 return settled
         raise TuningError(self._why_all_failed())
 
-    def _keep_best_so_far(self, settled: Record | None) -> None:
-        """Records the best trial without a final round, which the next call will run."""
+    def _keep_best_so_far(self, standing: Record | None) -> None:
+        """Records the best trial without a final round, which the next call will run. A better record is kept."""
         ranked, default = self._ranked(), self._default_trial()
-        if ranked and (best := ranked[0]).seconds and (settled is None or best.seconds < 0.95 * settled.seconds):
+        own = self._trials.get(canonical_json(standing.config)) if standing else None
+        to_beat = 0.95 * standing.seconds if standing and (own is None or own.seconds) else math.inf
+        if ranked and (best := ranked[0]).seconds and best.seconds < to_beat:
             self._record(best.config, best.plan_hash, best.seconds, default.seconds if default else None, 0)
 
     def _record(
@@ -251,18 +279,16 @@ class Session:
         lines = [
             f"  {counts[status]} {status}, such as {trial.config}: {trial.reason}" for status, trial in examples.items()
         ]
+        if len(self._trials) < (size := len(self._variants.configs())):
+            lines.append(f"That is {len(self._trials)} of {size} configs; a larger budget tries more of them.")
         return "\n".join([f"every candidate that was tried for {self._problem.config_id} failed:", *lines])
 
 
-def _winner(results: list[Measurement], default: int | None) -> tuple[int, float, float | None]:
-    """The winner's position and time, and the default's time."""
-    medians = [statistics.median(result.samples) for result in results]
-    fastest = medians.index(min(medians))
-    if default is None:
-        return fastest, medians[fastest], None
-    gains = [usual / tuned - 1 for usual, tuned in zip(results[default].samples, results[fastest].samples, strict=True)]
-    gain = statistics.median(gains)
-    # About two standard errors of the median.
-    noise = 3.7 * statistics.median(abs(each - gain) for each in gains) / len(gains) ** 0.5
-    winner = fastest if gain > max(_SMALLEST_WIN, noise) else default
-    return winner, medians[winner], medians[default]
+def _fixture(problem: Problem) -> Fixture:
+    fixture = Fixture.of(problem)
+    if not np.isfinite(fixture.expected).any():
+        raise TuningError(
+            f"the reference of {problem.op.name} gives no finite value on the tuning inputs, so it cannot tell right "
+            "from wrong; give custom_op `tuning_inputs` that suit it"
+        )
+    return fixture

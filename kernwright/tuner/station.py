@@ -4,6 +4,8 @@ import math
 import time
 from collections.abc import Sequence
 
+import numpy as np
+
 from kernwright.codegen.dialect import ceil_div
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.plan import Plan
@@ -34,10 +36,12 @@ class Station:
         self._checked: dict[str, Executor] = {}
 
     def ping(self) -> None:
-        """Opens the device, so that no trial's deadline has to allow for that."""
+        """Opens the device, so that no trial's deadline has to allow for that, and fails if it no longer works."""
+        self._device.to_device(np.zeros(1, np.float32)).get()
         self._device.finish()
 
     def load(self, source: Problem | Fixture) -> None:
+        self._device.finish()
         self._judge, self._sets, self._checked = None, [], {}
         fixture = source if isinstance(source, Fixture) else Fixture.of(source)
         judge = Judge(self._device, fixture)
@@ -50,18 +54,25 @@ class Station:
             self._sets.append([copy.array for copy in copies])
         self._judge = judge
 
-    def build(self, plan: Plan) -> dict[str, bytes]:
-        """Compiles, and returns the binaries for another worker to load."""
+    def compile(self, plan: Plan) -> None:
+        """Builds for this worker's own use, so that the deadline of a check need not allow for it."""
+        self._device._launchers(plan, None)
+
+    def build(self, plan: Plan) -> list[bytes | None]:
+        """Compiles, and returns each launch's binary for another worker to load, where the driver gives one."""
         binaries: dict[str, bytes] = {}
         self._device._launchers(plan, binaries)
-        return binaries
+        return [binaries.get(self._device._binary_key(launch)) for launch in plan.launches]
 
-    def check(self, plan: Plan, binaries: dict[str, bytes] | None, keep_others: bool = False) -> str | None:
+    def check(self, plan: Plan, built: Sequence[bytes | None], keep_others: bool = False) -> str | None:
         """Runs a plan once, and says what is wrong with it. If nothing is, it can be timed."""
         assert self._judge is not None
         if not keep_others:
             self._checked = {}
-        executor, own = self._judge.load(plan, binaries)
+        binaries = {
+            self._device._binary_key(launch): own for launch, own in zip(plan.launches, built, strict=False) if own
+        }
+        executor, own = self._judge.load(plan, binaries if built and all(built) else None)
         fault = self._judge.fault(executor, own)
         if fault is None:
             self._checked[plan.hash] = executor

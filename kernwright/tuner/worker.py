@@ -8,6 +8,7 @@ import pickle
 import queue
 import sys
 import threading
+import traceback
 from typing import IO, Any
 
 from kernwright.core.errors import BuildError, KernwrightError
@@ -17,6 +18,11 @@ from kernwright.tuner.station import Station
 
 
 def serve(address: Address) -> None:
+    if sys.platform != "win32":
+        import resource
+
+        # Crashes are expected here, and a core file of each would be slow and large.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # A kernel's printf, or a talkative driver, must not get into the replies.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
@@ -40,6 +46,10 @@ def _listen(pipe: IO[bytes], requests: "queue.SimpleQueue[Any]") -> None:
     try:
         while True:
             requests.put(pickle.load(pipe))
+    except EOFError:
+        pass
+    except BaseException:
+        traceback.print_exc()
     finally:
         os._exit(0)
 

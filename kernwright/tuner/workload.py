@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from kernwright.core.errors import TuningError
+from kernwright.core.errors import TuningError, UnsupportedError
 from kernwright.core.problem import Problem
 from kernwright.tuner.budget import Budget
 from kernwright.tuner.progress import progress_bar
@@ -16,7 +16,12 @@ _FLOPS_PER_BYTE = 10
 
 
 def tune_workload(
-    problems: Sequence[Problem], rig: Rig, budget: Budget, seed: int = 0, retune: bool = False
+    problems: Sequence[Problem],
+    rig: Rig,
+    budget: Budget,
+    seed: int = 0,
+    retune: bool = False,
+    show_progress: bool = True,
 ) -> Iterator[tuple[Problem, TuneResult | TuningError | None]]:
     """Tunes each distinct problem once, the costliest first. One that the time did not reach gets None.
 
@@ -35,10 +40,12 @@ def tune_workload(
         share = max(min(least, left), 1e-3) + spare * costs[problem] / sum(costs[other] for other in rest)
         own = Budget(budget.trials, None if budget.seconds is None else share)
         try:
-            with progress_bar(f"{position + 1}/{len(waiting)} {problem.config_id}") as watcher:
+            with progress_bar(f"{position + 1}/{len(waiting)} {problem.config_id}", show_progress) as watcher:
                 outcome: TuneResult | TuningError = Session(problem, rig, own, seed, watcher).run(retune)
         except TuningError as error:
             outcome = error
+        except UnsupportedError as error:
+            outcome = TuningError(str(error))
         least = min(least, time.monotonic() - own.started) if isinstance(outcome, TuneResult) and position else least
         least = max(least, 0.5)
         yield problem, outcome

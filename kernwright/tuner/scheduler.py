@@ -1,0 +1,104 @@
+"""A connection to a Dask scheduler: the one place that imports Dask. It is transport only."""
+
+import concurrent.futures
+import contextlib
+import functools
+import pkgutil
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kernwright.core.errors import DeviceError, KernwrightError, invalid
+
+_CONNECT_SECONDS = 5
+_POLL_SECONDS = 0.25
+_VERSION = "kernwright:__version__"
+_HANG_UPS = (OSError, RuntimeError, concurrent.futures.CancelledError)
+
+
+class WorkerLost(Exception):
+    """The worker has left the cluster, or its answer is no longer wanted."""
+
+
+class Scheduler:
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise KernwrightError("tuning on a cluster needs Dask: pip install 'kernwright[cluster]'") from None
+        self.address, self._dask = address, distributed
+        try:
+            # Given no address, Dask would start a cluster of its own.
+            distributed.comm.get_address_host_port(address.strip(), strict=True)
+            self._client = distributed.Client(address.strip(), timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (ValueError, TypeError, OverflowError):
+            raise invalid("the scheduler", address, "an address such as tcp://10.0.0.5:8786") from None
+        except (OSError, RuntimeError):
+            raise DeviceError(f"no Dask scheduler answered at {address} within {_CONNECT_SECONDS} s") from None
+
+    def workers(self) -> dict[str, int]:
+        """Each worker's address, and its number of threads. There are none once the scheduler has gone."""
+        try:
+            return dict(self._client.nthreads()) if self._client.status == "running" else {}
+        except _HANG_UPS:
+            return {}
+
+    def host_of(self, worker: str) -> str:
+        return str(self._dask.comm.get_address_host(worker))
+
+    def mismatches(self, workers: Sequence[str]) -> dict[str, str]:
+        """Those of the workers, and the scheduler, whose Kernwright is not this one, each with what it has instead."""
+        # Only the standard library is sent, since theirs may be unable to read anything of ours.
+        found = self._client.run(pkgutil.resolve_name, _VERSION, workers=list(workers), on_error="return")
+        try:
+            found["the scheduler"] = self._client.run_on_scheduler(pkgutil.resolve_name, _VERSION)
+        except (ImportError, AttributeError) as error:
+            found["the scheduler"] = error
+        own = pkgutil.resolve_name(_VERSION)
+        return {
+            who: f"{who} has {f'Kernwright {has}' if isinstance(has, str) else 'no Kernwright'}; this is {own}"
+            for who, has in found.items()
+            if has != own and not isinstance(has, OSError)
+        }
+
+    def place(self, worker: str, value: Any) -> Any:
+        """Sends a value to a worker once. What it returns stands for the value in `call`."""
+        try:
+            return self._client.scatter([value], workers=[worker], hash=False, direct=False, timeout=2)[0]
+        except (*_HANG_UPS, KeyError):
+            raise WorkerLost from None
+
+    def call(self, worker: str, unwanted: Callable[[], bool], function: Callable[..., Any], *placed: Any) -> Any:
+        """Waits for a function's result. A task pinned to a worker that has gone would wait for ever."""
+        task = None
+        try:
+            task = self._client.submit(function, *placed, workers=[worker], allow_other_workers=False, pure=False)
+            while not unwanted():
+                with contextlib.suppress(TimeoutError):
+                    return task.result(_POLL_SECONDS)
+                if worker not in self.workers():
+                    break
+        except (*_HANG_UPS, self._dask.KilledWorker) as error:
+            if not unwanted() and worker in self.workers():
+                raise DeviceError(f"the worker {worker} failed: {type(error).__name__}: {error}") from None
+        finally:
+            if task is not None:
+                task.release()
+        raise WorkerLost
+
+    def broadcast(self, workers: Sequence[str], seconds: float, function: Callable[..., Any], *arguments: Any) -> None:
+        """Runs a function beside the workers' tasks, and waits no longer than `seconds` for it."""
+        run = functools.partial(self._client.run, function, *arguments, workers=list(workers), on_error="ignore")
+
+        def quietly() -> None:
+            with contextlib.suppress(*_HANG_UPS):
+                run()
+
+        if workers:
+            sender = threading.Thread(target=quietly, daemon=True)
+            sender.start()
+            sender.join(seconds)
+
+    def close(self) -> None:
+        with contextlib.suppress(*_HANG_UPS):
+            self._client.close(timeout=1)
