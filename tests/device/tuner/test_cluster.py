@@ -1,0 +1,152 @@
+"""A cluster of real worker processes, on loopback."""
+
+import contextlib
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import kernwright
+from kernwright import ops
+from kernwright.runtime.database import Database
+from kernwright.runtime.devices import child_environment
+from kernwright.tuner import cluster, post
+from kernwright.tuner.budget import Budget
+from tests.faulty import eventually, problem_of, statuses, stored_trials, workers_in
+
+distributed = pytest.importorskip("distributed")
+
+# Workers on one machine can pose as other hosts, devices or versions.
+WORKER = """
+import asyncio, dataclasses, socket, sys
+import distributed, kernwright
+address, host, name, version = sys.argv[1:]
+socket.gethostname = lambda: host
+kernwright.__version__ = version or kernwright.__version__
+if name:
+    from kernwright.tuner import post
+    survey = post.survey
+    def posing(*given):
+        offer = survey(*given)
+        return offer._replace(info=dataclasses.replace(offer.info, name=name))
+    post.survey = posing
+async def main():
+    async with distributed.Worker(address, host="127.0.0.1", nthreads=2, dashboard_address="127.0.0.1:0") as worker:
+        await worker.finished()
+asyncio.run(main())
+"""
+
+
+class Cluster:
+    def __init__(self, local, stack, home):
+        self.address, self.home, self._local, self._stack = local.scheduler_address, home, local, stack
+
+    def add(self, *workers):
+        """Each is (host, device name, version)."""
+        environment = {**child_environment(), "KERNWRIGHT_HOME": str(self.home)}
+        started = []
+        for worker in workers:
+            command = [sys.executable, "-c", WORKER, self.address, *worker]
+            started.append(self._stack.enter_context(subprocess.Popen(command, env=environment)))
+            self._stack.callback(started[-1].kill)
+        eventually(lambda: len(self._local.scheduler.workers) == len(workers))
+        return started
+
+    def tune(self, problems, device=None, **budget):
+        return list(cluster.tune_on_cluster(problems, self.address, device, Budget(**budget)))
+
+
+@pytest.fixture
+def empty(cpu, home, tmp_path, monkeypatch):
+    remote = tmp_path / "remote"
+    remote.mkdir()
+    (remote / "cache").symlink_to(home / "cache")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    settings = {"n_workers": 0, "host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(**settings, scheduler_kwargs={"dashboard": False}) as local,
+        contextlib.ExitStack() as stack,
+    ):
+        yield Cluster(local, stack, remote)
+
+
+@pytest.fixture
+def orders(monkeypatch):
+    """The worker that each trial was sent to."""
+    sent, call = [], cluster.Scheduler.call
+
+    def noting(scheduler, worker, unwanted, function, *placed):
+        if placed and function.args[0].method == "submit":
+            sent.append(worker)
+        return call(scheduler, worker, unwanted, function, *placed)
+
+    monkeypatch.setattr(cluster.Scheduler, "call", noting)
+    return sent
+
+
+def test_identical_devices_share_and_each_distinct_one_gets_every_problem(cpu, empty, orders):
+    empty.add(("a", "", ""), ("a", "", ""), ("b", "", ""), ("c", "Other", ""))
+    custom = problem_of("right", "wrong", "crash")
+    built_in = kernwright.describe(ops.reorg, np.zeros((1, 4, 8, 8), np.float32), stride=2)
+    results = {(info.key, problem): result for info, problem, result in empty.tune([custom, built_in], trials=3)}
+    assert results.keys() == {(key, problem) for key in (cpu.info.key, "Other") for problem in (custom, built_in)}
+    for (key, problem), result in results.items():
+        assert Database().record(problem.config_id, key).config == result.config
+        assert len(Database().trials(problem.config_id, key)) == 3
+    assert statuses(results["Other", custom].trials) == {"right": "ok", "wrong": "wrong", "crash": "crashed"}
+    # Of the two workers that have the same device, one stood by.
+    assert (len(orders), len(set(orders))) == (12, 3)
+    assert not (empty.home / "tuning.db").exists()
+    assert kernwright.prepare(built_in).origin == "tuned"
+    eventually(lambda: not workers_in(empty.home), 10)
+
+
+def test_a_lost_worker_costs_no_trial_but_the_one_in_flight(cpu, empty, orders):
+    first, second = empty.add(("a", "", ""), ("b", "", ""))
+    problem = problem_of(*"abcdef")
+    killer = threading.Thread(target=lambda: (eventually(lambda: len(orders) >= 3), first.kill()))
+    killer.start()
+    [(_, _, result)] = empty.tune([problem], trials=9)
+    killer.join()
+    assert statuses(result.trials) == dict.fromkeys("abcdef", "ok")
+    assert len(stored_trials(problem, cpu)) == 6
+    assert 6 <= len(orders) <= 8
+    assert (first.poll(), second.poll()) == (-9, None)
+
+
+def test_losing_every_worker_keeps_the_best_so_far(cpu, empty, monkeypatch):
+    monkeypatch.setattr(cluster, "_RETURN_SECONDS", 0.5)
+    [worker] = empty.add(("a", "", ""))
+    problem = problem_of("right", "hang", timeout=3600)
+    with pytest.raises(kernwright.DeviceError, match=r"(?s)no worker has a device.*nonesuch"):
+        empty.tune([problem], "nonesuch")
+    threading.Thread(target=lambda: (eventually(lambda: stored_trials(problem, cpu)), worker.kill())).start()
+    [(_, _, outcome)] = empty.tune([problem], trials=9)
+    assert "lost every worker" in str(outcome)
+    assert kernwright.prepare(problem).origin == "tuned"
+    eventually(lambda: not workers_in(empty.home), 10)
+
+
+def test_no_workers_and_other_versions_are_refused(empty, monkeypatch):
+    monkeypatch.setattr(cluster, "_ARRIVAL_SECONDS", 0.1)
+    with pytest.raises(kernwright.DeviceError, match="has no workers"):
+        empty.tune([problem_of("right")])
+    empty.add(("a", "", "0.0.1"))
+    with pytest.raises(kernwright.DeviceError, match=r"has Kernwright 0\.0\.1"):
+        empty.tune([problem_of("right")])
+
+
+def test_two_callers_take_turns_on_one_device(cpu, tmp_path, monkeypatch):
+    monkeypatch.setattr(post.tempfile, "tempdir", str(tmp_path))
+    entered = threading.Event()
+
+    def enter():
+        with post._HostGate(cpu.address).together():
+            entered.set()
+
+    with post._HostGate(cpu.address).alone():
+        threading.Thread(target=enter).start()
+        assert not entered.wait(0.3)
+    assert entered.wait(10)
