@@ -56,7 +56,7 @@ def resident(argument: str, tensor: Any, device: Device) -> Any:
 
 
 def holder_of(tensors: Sequence[tuple[str, Any]]) -> Device | None:
-    """Where a call on some named tensors runs: with the first device array, or else the first constant that wraps one."""
+    """Where a call on named tensors runs: with the first device array, or else the first constant that wraps one."""
     for name, tensor in tensors:
         if is_device_array(tensor):
             return device_of(name, tensor)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import struct
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -76,6 +77,15 @@ def _watch_for_forks() -> None:
         os.register_at_fork(after_in_child=lambda: setattr(OpenCLDevice, "_inherited", True))
 
 
+def _widest_vector(device: cl.Device) -> int:
+    """PoCL 3.0 takes an AMD processor with AVX-512 for an older one, yet links its AVX-512 library.
+
+    Kernel and library then disagree on how sixteen lanes are passed, and a call such as rsqrt aborts the process.
+    """
+    mismatched = device.native_vector_width_float == 16 and re.search(r"PoCL.*-znver[123]$", device.version.strip())
+    return 8 if mismatched else 16
+
+
 def _describe(device: cl.Device) -> DeviceInfo:
     # A simulator claims every type. It counts as a GPU, whose kernels make the stricter demands on memory.
     kind = "gpu" if device.type & cl.device_type.GPU else "cpu" if device.type & cl.device_type.CPU else "accelerator"
@@ -83,6 +93,7 @@ def _describe(device: cl.Device) -> DeviceInfo:
     features.append(Feature.UNALIGNED_VECTORS if kind == "cpu" else Feature.LOCKSTEP)
     if kind != "cpu" and device.local_mem_type == cl.device_local_mem_type.LOCAL:
         features.append(Feature.FAST_LOCAL_MEMORY)
+    widest = _widest_vector(device)
     return DeviceInfo(
         api="opencl",
         name=device.name.strip(),
@@ -95,8 +106,8 @@ def _describe(device: cl.Device) -> DeviceInfo:
         cache=device.global_mem_cache_size,
         local_memory=device.local_mem_size,
         max_local_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
-        max_vector_width=16,
-        native_vector_width=min(max(device.native_vector_width_float, 4), 16) if kind == "cpu" else 1,
+        max_vector_width=widest,
+        native_vector_width=min(max(device.native_vector_width_float, 4), widest) if kind == "cpu" else 1,
         features=tuple(map(str, features)),
     )
 

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind i
 
 def simulated(code, log, **variables):
     """What the code printed, and Oclgrind's log. Its exit status is 0 whatever it finds."""
-    wrapper = ("oclgrind", "--data-races", "--log", log)
+    # Oclgrind gets some optimised code wrong, and without the optimiser it sees every access as it was written.
+    wrapper = ("oclgrind", "--data-races", "--build-options", "-cl-opt-disable", "--log", log)
     printed = python(code, *wrapper, PYOPENCL_NO_CACHE="1", KERNWRIGHT_DEVICE="oclgrind", **variables)
     return printed, log.read_text()
 

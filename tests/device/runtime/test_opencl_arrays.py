@@ -198,3 +198,9 @@ def test_arrays_that_cannot_be_used_together_are_refused(opencl, context):
         ops.gemm(ours.with_queue(None), ours)
     with pytest.raises(InvalidArgumentError, match="a device array"):
         opencl.to_device(ours)
+
+
+def test_the_widest_vectors_can_call_the_driver_s_library(opencl):
+    x, params = values((1, 2, 2, 32)), {"beta": 0.5, "layout": "NHWC", "kind": "in_map_2d"}
+    config = {"vector_width": opencl.info.max_vector_width}
+    assert_right(kernwright.prepare(kernwright.describe(ops.lrn, x, **params), config=config)(x), ops.lrn, [x], params)
