@@ -154,3 +154,25 @@ def gemm(
     """alpha * op(a) @ op(b) + beta * c. `c` and leading batch axes broadcast, and `out` may be c."""
     params = {"alpha": alpha, "beta": beta, "trans_a": trans_a, "trans_b": trans_b, "activation": activation}
     return call(REGISTRY["gemm"], (a, b, c), params, out, device)
+
+
+@_operator
+def conv2d(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor = None,
+    residual: Tensor = None,
+    *,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    activation: Activation = None,
+    layout: str = "NCHW",
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """Weights are (O, I/groups, kh, kw) for NCHW, (O, kh, kw, I/groups) for NHWC. `out` may be the residual."""
+    window = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    params = {**window, "activation": activation, "layout": layout}
+    return call(REGISTRY["conv2d"], (x, weights, bias, residual), params, out, device)

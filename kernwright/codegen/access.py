@@ -143,6 +143,17 @@ class Cursor:
         place = self.place(offsets)
         return self._fetch(place, width) if place else self.dialect.stored_fill(self.view, width)
 
+    def pointer(self) -> tuple[str, str]:
+        """The cursor's address as a C pointer, and the test that it is inside. Outside, it points at the first element."""
+        place = self.place({})
+        if place is None:
+            self.host.touch(self.view, Index(), False)
+            return self.view.name, "false"
+        address, test = self._address(place, writes=False), " && ".join(place.guards)
+        return (
+            (f"&{self.view.name}[{test} ? {address} : 0]", test) if test else (f"&{self.view.name}[{address}]", "true")
+        )
+
     def put_stored(self, stored: str, width: int, **offsets: Offset) -> str:
         place = self.place(offsets)
         if place is None:
@@ -162,7 +173,7 @@ class Cursor:
             guards += tests
             if offset != 0:
                 address += offset * axis.stride
-        return Place(address, tuple(guards))
+        return Place(address, tuple(dict.fromkeys(guards)))
 
     def _pieces(self, places: Sequence[Place]) -> Iterator[Piece]:
         start = 0

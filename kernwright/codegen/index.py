@@ -68,9 +68,9 @@ class Index:
 
     def __floordiv__(self, divisor: int) -> "Index":
         """For values that are never negative, where C's division and Python's agree."""
-        if divisor == 1:
-            return self
         whole = self._rounded_down(divisor)
+        if all(factor % divisor == 0 for _, factor in whole.terms):
+            return Index(tuple((var, factor // divisor) for var, factor in whole.terms), whole.constant // divisor)
         return Index.variable(f"({whole.operand} / {divisor})", self.low // divisor, self.high // divisor)
 
     def __mod__(self, divisor: int) -> "Index":
@@ -81,9 +81,15 @@ class Index:
         return Index.variable(f"({whole.operand} % {divisor})", 0, divisor - step, step) + (self - whole)
 
     def _rounded_down(self, divisor: int) -> "Index":
-        """Drops the part of the constant that cannot carry into the quotient, so that neighbours share a division."""
-        step = math.gcd(Index(self.terms).multiple, divisor)
-        return self - self.constant % step
+        """Drops the terms that cannot carry into the quotient, so that neighbouring values share one division."""
+        terms = sorted(self.terms, key=lambda term: abs(term[1]) * term[0].multiple)
+        for count in reversed(range(len(terms) + 1)):
+            coarse = Index(tuple(term for term in self.terms if term not in terms[:count]))
+            step = math.gcd(coarse.multiple, divisor)
+            fine = Index(tuple(terms[:count]), self.constant % step)
+            if fine.low >= 0 and fine.high < step:
+                break
+        return coarse + (self.constant - fine.constant)
 
     def within(self, extent: int) -> tuple[str, ...] | None:
         """The tests that put the value in `range(extent)`, or None if it never is.

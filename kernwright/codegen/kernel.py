@@ -1,15 +1,17 @@
 """One kernel being written: the object that templates call `kernel`."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernwright.codegen.access import Accessor
+from kernwright.codegen.access import Accessor, Lanes
 from kernwright.codegen.dialect import Dialect
 from kernwright.codegen.environment import environment, indented, macros
 from kernwright.codegen.glsl import GLSL
 from kernwright.codegen.grid import Coordinates, Grid
 from kernwright.codegen.index import Index
+from kernwright.codegen.names import Names
 from kernwright.codegen.opencl import OpenCL
 from kernwright.codegen.output import Output
 from kernwright.codegen.view import View
@@ -125,11 +127,27 @@ class Kernel:
             return f"{{\n{caller(Index())}}}\n" if trips else ""
         self.largest_index = max(self.largest_index, count + step)
         self._repeats *= trips
-        self._loop_steps += self._repeats
+        self._loop_steps += self._repeats + self._repeats // trips  # The pass that ends a loop counts too.
         body = caller(Index.variable(name, 0, (trips - 1) * step, step))
         self._repeats //= trips
         advance = f"{name} += {step}" if step > 1 else f"{name}++"
         return f"for ({self.index_type} {name} = 0; {name} < {count}; {advance}) {{\n{body}}}\n"
+
+    @property
+    def has_spare_groups(self) -> bool:
+        """Whether the launch has more work-groups than the work needs."""
+        grid, _ = self.dialect.launch_size(self.spec.items, self.spec.local_size)
+        return math.prod(grid) > self.spec.items
+
+    def names(self) -> Names:
+        return Names(f"{self.dialect.const}{self.index_type}")
+
+    def lanes(self, axis: str, width: int) -> Lanes:
+        return Lanes(axis, width)
+
+    def variable(self, name: str, count: int) -> Index:
+        """An index from 0 to count - 1 that the template declares itself."""
+        return Index.variable(name, 0, count - 1)
 
     def tiles(self, grid: Grid, number: str, prefix: str = "", *, caller: Callable[[Coordinates], str]) -> str:
         """Runs a call block on the tile of a grid that the unsigned variable `number` selects."""

@@ -61,8 +61,17 @@ class View:
         """Drops the axes of extent 1, so that any coordinate on them reads the one element."""
         return replace(self, axes={name: axis for name, axis in self.axes.items() if axis.extent != 1})
 
+    def bounded(self, name: str, extent: int) -> "View":
+        """Adds an axis that takes no memory: only its bounds test remains."""
+        return replace(self, axes={**self.axes, name: Axis(extent, 0)})
+
+    def renamed(self, **names: str) -> "View":
+        return replace(self, axes={names.get(name, name): axis for name, axis in self.axes.items()})
+
     def split(self, name: str, **parts: int) -> "View":
         """Reads one axis as several, the last varying fastest."""
+        if name not in self.axes:
+            return self
         stride = self.axes[name].stride
         extents = list(parts.values())
         inner = {part: Axis(parts[part], stride * math.prod(extents[at + 1 :])) for at, part in enumerate(parts)}

@@ -22,6 +22,8 @@ class Feature(StrEnum):
     SIZED_INTEGERS = "sized_integers"
     #: The driver can pick the local size of a launch.
     DRIVER_LOCAL_SIZE = "driver_local_size"
+    #: The compiler takes inline PTX with mma.sync, ldmatrix and cp.async, as a probe has shown.
+    PTX_MMA = "ptx_mma"
 
 
 @dataclass(frozen=True)

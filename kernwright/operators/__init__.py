@@ -3,6 +3,7 @@
 from kernwright.core.errors import invalid
 from kernwright.core.problem import Op
 from kernwright.operators.batch_norm import BatchNorm
+from kernwright.operators.conv import Conv2d
 from kernwright.operators.depthwise import DepthwiseConv2d
 from kernwright.operators.gemm import Gemm
 from kernwright.operators.lrn import Lrn
@@ -22,6 +23,7 @@ REGISTRY: dict[str, Op] = {
         Interleave4x4(),
         Transpose1xW(),
         Gemm(),
+        Conv2d(),
     )
 }
 

@@ -105,14 +105,7 @@ class DepthwiseConv2d(Op):
         return by_images(problem, compute)
 
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
-        tiles = DepthwiseTiles()
-        output = Image.of(problem.output, problem.params["layout"])
-        width = knobs.aligned_width(_views(problem)[OUTPUT], "w")
-        staged = Staged(tiles, {"vector_width": width, "columns": ceil_div(output.w, width), "rows": 1})
-        short_rows = width * problem.output.itemsize < 8 and output.w <= 16
-        return (
-            (staged, tiles) if short_rows and problem.output.size > 16 * knobs.enough_items(device) else (tiles, staged)
-        )
+        return depthwise_algorithms(problem, device)
 
     def tags(self, problem: Problem) -> Sequence[str]:
         return [*Window.of(problem).tags(), activations.activation_tag(problem.epilogue.activation)]
@@ -194,6 +187,15 @@ def _views(problem: Problem) -> Views:
     for name, zero_point in zip(views, problem.params.get("zero_points", ()), strict=False):
         views[name] = replace(views[name], zero_point=zero_point, fill=zero_point % 256)
     return {**views, **output_views(problem, axes)}
+
+
+def depthwise_algorithms(problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
+    tiles = DepthwiseTiles()
+    output = Image.of(problem.output, problem.params["layout"])
+    width = knobs.aligned_width(_views(problem)[OUTPUT], "w")
+    staged = Staged(tiles, {"vector_width": width, "columns": ceil_div(output.w, width), "rows": 1})
+    short_rows = width * problem.output.itemsize < 8 and output.w <= 16
+    return (staged, tiles) if short_rows and problem.output.size > 16 * knobs.enough_items(device) else (tiles, staged)
 
 
 class DepthwiseTiles(Tiled):

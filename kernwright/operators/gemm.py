@@ -13,13 +13,17 @@ from kernwright.core.epilogue import Addend, Epilogue
 from kernwright.core.errors import invalid
 from kernwright.core.problem import UNREAD, Algorithm, Op, Pick, Problem
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators import activations
+from kernwright.operators import activations, knobs
 from kernwright.operators.arguments import check_dtype, flag, real, require
 from kernwright.operators.buffers import output_views
 from kernwright.operators.images import EDGES
 from kernwright.operators.panels import batch_axes
 from kernwright.operators.product.form import Operand, Product
+from kernwright.operators.product.blocks import LocalBlocks
+from kernwright.operators.product.matvec import MatrixVector
+from kernwright.operators.product.method import ByMethod
 from kernwright.operators.product.registers import RegisterTiles
+from kernwright.operators.product.tensor_cores import TensorCores
 
 
 class Gemm(Op):
@@ -78,7 +82,26 @@ class Gemm(Op):
 
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
         product = _product(problem)
-        return RegisterTiles("direct", product), RegisterTiles("packed", product, ("left", "right"))
+        direct = ByMethod("direct", RegisterTiles(), product)
+        packed = ByMethod("packed", RegisterTiles(("left", "right")), product)
+        packed_b = ByMethod("packed_b", RegisterTiles(("right",)), product)
+        # A copy of b pays once enough rows read it, and at once if it is made only once or undoes a transpose.
+        _, m, n, k = product.sizes
+        strided = product.view_axis(product.right, "n")[1] != 1
+        pays = "b" in problem.constants or strided or (m >= 32 and not knobs.lockstep(device))
+        large = min(m, n, k) >= 512 and not knobs.lockstep(device)
+        return [
+            ByMethod("matvec", MatrixVector(), product),
+            ByMethod("tensor_cores", TensorCores(), product),
+            ByMethod("blocks", LocalBlocks(), product),
+            *(
+                [packed, packed_b, direct]
+                if large
+                else [packed_b, direct, packed]
+                if pays
+                else [direct, packed_b, packed]
+            ),
+        ]
 
     def tags(self, problem: Problem) -> Sequence[str]:
         transposes = "".join("nt"[problem.params[name]] for name in ("trans_a", "trans_b"))
@@ -92,7 +115,7 @@ class Gemm(Op):
 
     def example(self, pick: Pick) -> dict[str, Any]:
         dtype, trans_a, trans_b = pick(FLOATS), pick((False, True)), pick((False, True))
-        m, n, k = (pick((*EDGES, 63, 64, 65, 127, 128, 129)) for _ in "mnk")
+        m, n, k = (pick((*EDGES, 63, 64, 65, 127, 128, 129, 264)) for _ in "mnk")
         of_a, of_b = pick((((), ()), ((), ()), ((2,), ()), ((2, 1), (3,))))
         return {
             "a": TensorSpec((*of_a, k, m) if trans_a else (*of_a, m, k), dtype),

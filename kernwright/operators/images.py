@@ -60,10 +60,11 @@ def from_nchw(array: HostArray, problem: Problem) -> HostArray:
     return ordered.reshape(problem.output.shape)
 
 
-def by_images(problem: Problem, compute: Callable[[slice], HostArray]) -> HostArray:
+def by_images(problem: Problem, compute: Callable[[slice], HostArray], threads: bool = True) -> HostArray:
     """Puts a reference together from `compute(images)`, which gives NCHW values for a slice of the batch.
 
-    A few images at a time keep float64 temporaries in cache, and NumPy lets threads share the work.
+    A few images at a time keep float64 temporaries in cache, and NumPy lets threads share the work. Work
+    that goes to BLAS has threads of its own.
     """
     result = np.empty(problem.output.shape, np.float32 if problem.output.dtype.kind == "f" else problem.output.dtype)
     target = to_nchw(result, problem.params["layout"])
@@ -73,7 +74,7 @@ def by_images(problem: Problem, compute: Callable[[slice], HostArray]) -> HostAr
         with np.errstate(all="ignore"):
             target[start : start + step] = compute(slice(start, start + step))
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(os.cpu_count() if threads else 1) as pool:
         list(pool.map(fill, range(0, len(target), step)))
     return result
 

@@ -8,8 +8,7 @@ from typing import Any
 
 from kernwright.codegen.dialect import WORD, ceil_div
 from kernwright.codegen.grid import Coordinates, Grid
-from kernwright.codegen.index import Index
-from kernwright.codegen.kernel import KernelSpec, launch_size, render
+from kernwright.codegen.kernel import KernelSpec, render
 from kernwright.codegen.staging import contiguous_run, stage
 from kernwright.codegen.view import View, Views
 from kernwright.core.device_info import DeviceInfo, Feature
@@ -155,14 +154,11 @@ class Staged(Algorithm):
         def shifted(inside: Coordinates) -> Coordinates:
             return {axis: at + origin.get(axis, 0) for axis, at in inside.items()}
 
-        grid, _ = launch_size(device, boxes.items * size, size)
         context = {
             **tiling.context,
             "tile_template": tiling.template,
             "grid": tiling.grid.with_extents(box),
             "boxes": boxes,
-            "item": Index.variable("item", 0, size - 1),
-            "spare_groups": len(grid) > 1 and grid[0] * grid[1] > boxes.items * size,
             "source": source,
             "target": target,
             "shifted": shifted,

@@ -31,7 +31,6 @@ def test_shaders_compile(name, data):
         assert done.returncode == 0, done.stdout + source
 
 
-@pytest.mark.xfail(reason="the count of loop steps leaves out the pass that ends each loop")
 def test_nested_loops_are_counted_as_llvmpipe_counts_them():
     def fits(outer, inner):
         kernel = Kernel(KernelSpec("nested", "", {}, 1, 1, 1), replace(GLES, max_loop_steps=65535), "int")

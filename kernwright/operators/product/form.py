@@ -1,21 +1,15 @@
-"""A sum of products by named axes: y[batches, rows, columns] = Σ left[batches, rows, depth] * right[batches, depth, columns]."""
+"""A sum of products by named axes: y[batches, rows, columns] is left[batches, rows, depth] times right[batches, depth, columns]."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernwright.codegen.access import Offset, Point
-from kernwright.codegen.dialect import ceil_div
+from kernwright.codegen.index import Index
 from kernwright.codegen.view import View, Views
-from kernwright.core.device_info import DeviceInfo
 from kernwright.core.epilogue import Epilogue
-from kernwright.core.plan import Buffer, Launch, Plan
-from kernwright.core.problem import Problem
-from kernwright.core.tensor import TensorSpec
-from kernwright.operators.buffers import buffers_of
-from kernwright.operators.movement import Movement, offsets, same_point
-from kernwright.operators.panels import panel_movement
-from kernwright.operators.tiling import aliased_inputs
+from kernwright.operators import knobs
+from kernwright.operators.movement import offsets, same_point
 
 Axes = Mapping[str, int]
 
@@ -67,6 +61,10 @@ class Product:
     def corner(self) -> dict[str, Offset]:
         return dict.fromkeys([*self.batches, *self.rows, *self.columns, *self.depth], 0)
 
+    def transposed(self) -> "Product":
+        """The same sums, with rows and columns changing places."""
+        return replace(self, rows=self.columns, columns=self.rows, left=self.right, right=self.left)
+
     def offset(self, operand: Operand, point: Point) -> Point:
         """How far a step along the product's axes moves in an operand."""
         return offsets(operand.at, [{**self.corner, **point}], self.corner)[0]
@@ -75,42 +73,32 @@ class Product:
         """The offsets in an operand of some positions along an axis, for each of the next steps along the depth."""
         return [[self.offset(operand, {axis: at, self.depth_axis: k}) for at in positions] for k in range(depth)]
 
+    def view_axis(self, operand: Operand, axis: str) -> tuple[str, int]:
+        """The axis of an operand's view that one of the product's moves along, and the elements that a step takes."""
+        steps = self.offset(operand, {axis: 1}).items()
+        name, step = next((name, step) for name, step in steps if step and name in operand.view.axes)
+        assert isinstance(step, int)
+        return name, abs(step * operand.view.axes[name].stride)
 
-class Steps:
-    """Collects the buffers and launches of a plan that takes several."""
+    def run_width(self, operand: Operand, axes: Axes) -> int:
+        """The most elements along a group of axes, taken as one, that an aligned access can load from an operand."""
+        axis = list(axes)[-1]
+        name, stride = self.view_axis(operand, axis)
+        if stride != 1:
+            return 1
+        # Whatever else moves along the same axis of the view, as a convolution's taps and padding do, shifts the run.
+        others = (other for other, extent in self.depth.items() if other != axis and extent > 1)
+        shifts = [operand.at(self.corner)[name], *(self.offset(operand, {other: 1}).get(name, 0) for other in others)]
+        whole = operand.view.axes[name].extent, axes[axis]
+        return math.gcd(
+            knobs.aligned_width(operand.view, name), *whole, *(Index.of(shift).multiple for shift in shifts)
+        )
 
-    def __init__(self, problem: Problem, device: DeviceInfo) -> None:
-        self.problem, self.device = problem, device
-        self.aliased = aliased_inputs(problem)
-        self.buffers: list[Buffer] = []
-        self.launches: list[Launch] = []
 
-    def plan(self) -> Plan:
-        return Plan(buffers_of(self.problem, *self.buffers), tuple(self.launches))
-
-    def temporary(self, name: str, axes: Axes, dtype: object, once: bool = False) -> View:
-        spec = TensorSpec(axes.values(), dtype)
-        self.buffers.append(Buffer(name, "prepared" if once else "scratch", spec))
-        return View.of(name, spec, list(axes))
-
-    def move(self, name: str, movement: Movement) -> None:
-        """Adds a copy, with its untuned config: it is a small part of the whole."""
-        config = movement.space(self.device).nearest()
-        assert config is not None
-        tiling = movement.tiling(config["vector_width"], config["run"], config["repeat"])
-        once = movement.source.name in self.problem.constants
-        self.launches.append(tiling.launch(name, self.device, None, once=once))
-
-    def packed(self, product: Product, operand: Operand, cut: str, size: int) -> Operand:
-        """Copies an operand whose axes are the product's own into panels of `size` along `cut`, each one straight run."""
-        view = operand.view
-        outer = {name: extent for name, extent in view.extents.items() if name != cut and name not in product.depth}
-        extent = {**product.rows, **product.columns}[cut]
-        axes = {**outer, "panel": ceil_div(extent, size), **product.depth, "lane": size}
-        panels = self.temporary(f"{view.name}_panels", axes, view.dtype, once=view.name in self.problem.constants)
-        self.move(f"{self.problem.op.name}_pack_{view.name}", panel_movement(view, cut, panels))
-
-        def in_panels(at: Point) -> Point:
-            return {**at, "panel": at[cut] // size, "lane": at[cut] % size}
-
-        return Operand(panels, in_panels)
+def unflattened(position: Index, axes: Axes) -> dict[str, Index]:
+    """Coordinates on a group of axes taken as one. Past their end the slowest overflows, which its bounds test finds."""
+    coordinates, inner = {}, math.prod(axes.values())
+    for at, (name, extent) in enumerate(axes.items()):
+        inner //= extent
+        coordinates[name] = position // inner % extent if at else position // inner
+    return coordinates
