@@ -78,7 +78,7 @@ def parse_value(name: str, text: str) -> Any:
             return _nested(ast.parse(text, mode="eval").body)
         except (ValueError, SyntaxError, RecursionError, MemoryError):
             raise invalid(name, text, "values joined by commas, or a list such as [[0, 1], [0, 1]]") from None
-    parts = re.split(r"[xX]" if re.fullmatch(r"\d+([xX]\d+)+", text) else r"[,:]", text)
+    parts = re.split(r"[xX]" if re.fullmatch(r"\d+([xX]\d+)+", text) else r"[,:=]", text)
     values = [_scalar(part.strip()) for part in parts]
     return values[0] if len(values) == 1 else tuple(values)
 

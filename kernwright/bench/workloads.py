@@ -53,7 +53,9 @@ def load_layers(
     layout: str | None = None,
 ) -> list[Layer]:
     """`dtype` stands in for the file's own, and `layout` converts every layer that has one."""
-    sizes = list(dict.fromkeys(integer("batch", size) for size in batches or [1]))
+    sizes = list(dict.fromkeys(integer("batch", size) for size in ([1] if batches is None else batches)))
+    if not sizes:
+        raise invalid("batch", batches, "at least one size")
     layout = None if layout is None else choice("layout", layout, _LAYOUTS)
     overrides = {} if dtype is None else {"dtype": parse_dtype(dtype)}
     path = _path_of(os.fspath(name_or_path))
@@ -89,13 +91,13 @@ def _read(path: Path) -> dict[str, Any]:
     if content is None:
         raise InvalidArgumentError(f"a workload file may hold at most {_LARGEST_FILE >> 20} MiB")
     if type(version := content.get("version", _VERSION)) is not int or version != _VERSION:
-        raise invalid("version", version, f"{_VERSION}; a later format needs a later Kernwright")
+        raise invalid("version", version, f"the number {_VERSION}; a later format needs a later Kernwright")
     _check_keys(content, _FILE_KEYS)
     entries = content.get("layer")
     if not isinstance(entries, list) or not entries or not all(isinstance(entry, dict) for entry in entries):
         raise invalid("layer", entries, "one or more tables headed [[layer]]")
     return {
-        "dtype": parse_dtype(content.get("dtype", "f32")),
+        "dtype": parse_dtype(_text("dtype", content.get("dtype", "f32"))),
         "layout": choice("layout", content.get("layout", "NCHW"), _LAYOUTS),
         "layer": entries,
     }
@@ -112,14 +114,15 @@ def _layer(
 ) -> Layer:
     try:
         op = find_operator(_text("op", entry.get("op")), folder)
-        _check_keys(entry, (*_LAYER_KEYS, *signature_of(op).parameters))
+        _check_keys(entry, (*_LAYER_KEYS, *_argument_keys(op)))
         count = entry.get("count", 1)
         if type(count) is not int or not 1 <= count <= _LARGEST_COUNT:
             raise invalid("count", count, f"a whole number from 1 to {_LARGEST_COUNT}")
         constants = entry.get("constant", [])
         constants = [_text("constant", name) for name in (constants if isinstance(constants, list) else [constants])]
         arguments = _arguments(op, entry, defaults["layout"], batch, layout)
-        problem = describe_spelled(op, arguments, entry.get("dtype", defaults["dtype"]), constants)
+        dtype = _text("dtype", entry["dtype"]) if "dtype" in entry else defaults["dtype"]
+        problem = describe_spelled(op, arguments, dtype, constants)
         return Layer(_text("name", entry.get("name", f"{position} {op.name}")), problem, count, batch)
     except InvalidArgumentError as error:
         named = f" ({entry['name']})" if isinstance(entry.get("name"), str) else ""
@@ -127,14 +130,19 @@ def _layer(
 
 
 def _text(key: str, value: Any) -> str:
-    if not isinstance(value, str) or not value.isprintable():
-        raise invalid(key, value, "a name in quotes")
+    if not isinstance(value, str) or re.search(r"[\x00-\x1f\x7f-\x9f]", value):
+        raise invalid(key, value, "one line of text in quotes")
     return value
+
+
+def _argument_keys(op: Op) -> dict[str, str]:
+    """A user's operator may have an argument named like one of a layer's own keys."""
+    return {f"arg_{name}" if name in _LAYER_KEYS else name: name for name in signature_of(op).parameters}
 
 
 def _arguments(op: Op, entry: Mapping[str, Any], written: str, batch: int, wanted: str | None) -> dict[str, Any]:
     """The operator's own arguments, at this batch size and in the wanted layout."""
-    arguments = {key: value for key, value in entry.items() if key not in _LAYER_KEYS}
+    arguments = {name: entry[key] for key, name in _argument_keys(op).items() if key in entry}
     converts = False
     if op.has_layout and "layout" in signature_of(op).parameters:
         written = choice("layout", arguments.get("layout", written), _LAYOUTS)

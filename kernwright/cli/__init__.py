@@ -46,7 +46,11 @@ def _short_messages() -> Iterator[None]:
             raise _BadCall(str(error)) from None
         except BrokenPipeError:
             raise  # click ends quietly when a reader such as `head` has had enough
-        except (KernwrightError, OSError) as error:
+        except OSError as error:
+            raise click.ClickException(
+                f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            ) from None
+        except KernwrightError as error:
             raise click.ClickException(str(error)) from None
         except MemoryError:
             raise click.ClickException("the host ran out of memory") from None

@@ -16,9 +16,10 @@ from kernwright.export.package import Package, identifiers
 @device_option
 @config_option
 def export(problem: Problem, output: Path, name: str | None, device: str | None, config: Sequence[str]) -> None:
-    """Write an operator's kernels, a manifest and a C library: the tuned variant if there is one.
+    """Write an operator's kernels, a manifest and a C library.
 
-    `make -C DIR` then builds libNAME.a and a demo. An OpenGL ES device gets the shaders and the manifest.
+    The kernels are those of the tuned variant if there is one. `make -C DIR` builds libNAME.a and a demo. An
+    OpenGL ES device gets the shaders and the manifest.
 
     \b
     Example:

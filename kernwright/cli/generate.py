@@ -14,7 +14,9 @@ from kernwright.core.problem import Problem
 @config_option
 @click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), help="A folder for the kernels.")
 def generate(problem: Problem, device: str | None, config: Sequence[str], output: Path | None) -> None:
-    """Print the kernels that an operator would run: the tuned variant if there is one.
+    """Print the kernels that an operator would run.
+
+    They are those of the tuned variant if there is one. Standard error names the variant.
 
     \b
     Example:

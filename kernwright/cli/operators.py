@@ -71,7 +71,7 @@ class OperatorGroup(click.Group):
 
         common = [*_TENSOR_OPTIONS, *self.shared]
         taken = {"--help", *(name for option in common for name in option.opts)}
-        usage = op.usage or " ".join(f"{_spellings(name, taken)[0]} 4096" for name in op.tensors)
+        usage = op.usage if op.built_in else " ".join(f"{_spellings(name, taken)[0]} 4096" for name in op.tensors)
         required = "".join(f" {option.opts[0]} out" for option in self.shared if option.required)
         example = f"\b\nExample:\n  kernwright {self.name} {spelled} {usage}{required}"
         description = f"{inspect.getdoc(op) or op.name}\n\n{example}"

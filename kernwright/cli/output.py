@@ -27,9 +27,13 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
         )
     for row in rows:
         table.add_row(*(Text(str(cell)) for cell in row))
+    if (console := Console()).is_terminal:
+        console.print(table)
+        return
     # In a pipe nothing is folded, so that ids stay whole.
-    console = Console()
-    (console if console.is_terminal else Console(width=1000)).print(table)
+    with (console := Console(width=10_000)).capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def config_text(config: Mapping[str, Any]) -> str:

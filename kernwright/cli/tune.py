@@ -60,9 +60,10 @@ class _Targets(OperatorGroup):
 @click.option("--scheduler", metavar="ADDRESS", help="Tune on the devices of this Dask cluster.")
 @json_option
 def tune(problem: Problem, **options: Any) -> None:
-    """Find and record the fastest right kernel for an operator, or for each layer of a workload.
+    """Find and record the fastest kernels for an operator or a workload.
 
-    With neither --trials nor --seconds, each search ends when it stops improving. Ctrl-C keeps what was measured.
+    Every candidate is checked against a reference. With neither --trials nor --seconds, each search ends when it
+    stops improving. Ctrl-C keeps what was measured.
 
     \b
     Examples:
