@@ -20,6 +20,7 @@ def pytest_collection_modifyitems(config, items):
 def home(tmp_path, monkeypatch):
     """Every test gets an empty database and cache, and none touches the user's."""
     monkeypatch.setenv("KERNWRIGHT_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("KERNWRIGHT_SHIPPED", "0")
     return tmp_path / "home"
 
 

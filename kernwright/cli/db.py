@@ -65,8 +65,11 @@ def _row(summary: Summary) -> tuple[str, ...]:
 @db.command()
 @click.argument("config_id")
 @device_filter
+@click.option(
+    "--remeasure", is_flag=True, help="Measure the device's limits again, as when it was busy the first time."
+)
 @json_option
-def show(config_id: str, device: str | None, as_json: bool) -> None:
+def show(config_id: str, device: str | None, remeasure: bool, as_json: bool) -> None:
     """Explain one problem: its winner, how near that is to the device's limits, what failed, and which knobs mattered.
 
     Any start of CONFIG_ID that no other shares will do.
@@ -79,7 +82,7 @@ def show(config_id: str, device: str | None, as_json: bool) -> None:
     config_id = survey.resolve(config_id)
     summaries = {summary.record.device: summary for summary in survey.summaries(lambda other: other == config_id)}
     every = (
-        explain(survey.database, config_id, key, summaries.get(key), partial(survey.ceilings, key, announce))
+        explain(survey.database, config_id, key, summaries.get(key), partial(survey.ceilings, key, announce, remeasure))
         for key in survey.devices
     )
     explanations = [explanation for explanation in every if explanation.summary or explanation.trials]

@@ -67,8 +67,8 @@ def _roofs(roofline: Axes, bandwidth: Axes, summaries: Sequence[Summary], ceilin
     if ceilings:
         ridge = ceilings.flops / ceilings.bandwidth
         span = np.array([min([ridge / 8, *intensities]) / 2, ridge, max([ridge * 2, *intensities]) * 2])
-        roofline.plot(span, np.minimum(span * ceilings.bandwidth, ceilings.flops), color=_INK, zorder=1)
-        bandwidth.axhline(ceilings.bandwidth, color=_INK, zorder=1)
+        roofline.plot(span, np.minimum(span * ceilings.bandwidth, ceilings.flops), color=_INK, zorder=1.8)
+        bandwidth.axhline(ceilings.bandwidth, color=_INK, zorder=1.8)
         peak, copy = rate_text(ceilings.flops, "FLOP"), rate_text(ceilings.bandwidth, "B")
     if not intensities:
         roofline.text(0.6, 0.3, "No operator here counts arithmetic.", ha="center", transform=roofline.transAxes)
@@ -155,7 +155,8 @@ def _logarithmic(axes: Axes, name: str, formatter: str | Callable[..., str]) -> 
     axis = getattr(axes, f"{name}axis")
     axes.set(**{f"{name}scale": "log"})
     low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5) if high > 5 * low else "all"))
+    sparse = LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5))
+    axis.set_major_locator(sparse if high > 6 * low else MaxNLocator(4))
     axis.set_major_formatter(formatter)
     axis.set_minor_formatter(NullFormatter())
     axes.grid(axis=name, color="#e8ecf0")  # type: ignore[arg-type]

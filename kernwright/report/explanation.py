@@ -34,7 +34,8 @@ class Failure(NamedTuple):
 class Effect(NamedTuple):
     knob: str
     #: The share of the variance of the log times that goes with this knob, beyond what chance would give.
-    importance: float
+    #: None where there are too few trials to tell.
+    importance: float | None
     #: Each value with the best time that it reached, the fastest first.
     values: list[tuple[Any, float]]
 
@@ -69,7 +70,9 @@ class Explanation:
         """Of the knobs that were tried at several values, the most important first."""
         knobs = dict.fromkeys(knob for config, _ in self.rivals for knob in config)
         found = (_effect(knob, self._timed() if knob == ALGORITHM else self.rivals) for knob in knobs)
-        return sorted((effect for effect in found if len(effect.values) > 1), key=lambda effect: -effect.importance)
+        return sorted(
+            (effect for effect in found if len(effect.values) > 1), key=lambda effect: -(effect.importance or 0)
+        )
 
     def facts(self) -> list[tuple[str, str]]:
         failed = sum(failure.trials for failure in self.failures)
@@ -98,7 +101,10 @@ class Explanation:
         ]
 
     def effect_rows(self) -> list[tuple[str, ...]]:
-        return [(printable(own.knob), f"{own.importance:.0%}", _values_text(own.values)) for own in self.effects]
+        return [
+            (printable(knob), "too few trials" if importance is None else f"{importance:.0%}", _values_text(values))
+            for knob, importance, values in self.effects
+        ]
 
     def to_json(self) -> dict[str, Any]:
         summary, ceilings = self.summary, self.ceilings
@@ -142,10 +148,12 @@ def _effect(knob: str, timed: Iterable[tuple[Config, float]]) -> Effect:
     return Effect(knob, _explained([[*map(math.log, times)] for _, times in groups.values()]), values)
 
 
-def _explained(groups: Sequence[Sequence[float]]) -> float:
+def _explained(groups: Sequence[Sequence[float]]) -> float | None:
     """The adjusted R² of the groups' means. Unadjusted, a knob would matter just for having many values."""
     every = [value for group in groups for value in group]
-    if len(every) <= len(groups) or not (total := statistics.variance(every)):
+    if len(every) < 2 * len(groups):
+        return None
+    if not (total := statistics.variance(every)):
         return 0.0
     within = sum(statistics.pvariance(group) * len(group) for group in groups) / (len(every) - len(groups))
     return max(0.0, 1 - within / total)

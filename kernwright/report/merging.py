@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from kernwright.core.digest import canonical_json
-from kernwright.core.records import Record
+from kernwright.core.records import Record, Trial
 from kernwright.report.reading import Contents
 from kernwright.report.standing import Judge
 from kernwright.runtime.database import Database, Tables
@@ -51,14 +51,14 @@ def _recency(device: StoredDevice) -> tuple[float, str]:
 
 def _merge_record(record: Record, build: Build, tables: Tables, judge: Judge) -> str:
     held = tables.record(record.config_id, record.device)
-    if held and (held == record or _merit(held, tables, judge) >= _merit(record, tables, judge)):
+    if held and (held == record or _merit(held, record, tables, judge) >= _merit(record, held, tables, judge)):
         return "kept"
     tables.put_record(record, build)
     return "replaced" if held else "new"
 
 
-def _merit(record: Record, tables: Tables, judge: Judge) -> tuple[Any, ...]:
-    """Times are compared only between records that are equally fit to run."""
+def _merit(record: Record, rival: Record, tables: Tables, judge: Judge) -> tuple[Any, ...]:
+    """Times are compared only between separate searches whose winners are equally fit to run."""
     standing, info = judge.standing(record, seal=""), judge.info(record)
     return (
         standing.usable,
@@ -66,8 +66,22 @@ def _merit(record: Record, tables: Tables, judge: Judge) -> tuple[Any, ...]:
         info is not None and record.driver == info.driver,
         not tables.was_retuned(record),
         record.trials > 0,
+        _continues(record, rival, tables.trials(record.config_id, record.device)),
         # Kernels that cannot be checked may be two versions of one template, and the later is the one in use.
         -record.seconds if standing.state == "current" else record.created,
         record.created,
         canonical_json(vars(record)),
+    )
+
+
+def _continues(later: Record, earlier: Record, trials: list[Trial]) -> bool:
+    """Whether one record stands on all of the other's trials too. Then the two have already raced side by side."""
+    behind = [trial for trial in trials if trial.driver == later.driver and trial.created <= later.created]
+    return (
+        earlier.created < later.created
+        and len(behind) == later.trials
+        and all(
+            any(trial.plan_hash == record.plan_hash and trial.created <= record.created for trial in behind)
+            for record in (later, earlier)
+        )
     )

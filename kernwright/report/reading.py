@@ -42,9 +42,11 @@ def _document(path: Path) -> dict[str, Any]:
     if path.stat().st_size > LARGEST_FILE:
         raise too_large
     with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
-        text = file.read(LARGEST_FILE + 1)
-    if len(text) > LARGEST_FILE:
-        raise too_large
+        text = bytearray()
+        while piece := file.read(1 << 20):
+            text += piece
+            if len(text) > LARGEST_FILE:
+                raise too_large
     foreign = "it is not the JSON that `kernwright db export` writes by default"
     try:
         document = json.loads(text)

@@ -88,13 +88,13 @@ class Survey:
         for key in dict.fromkeys(record.device for record, _ in self._records):
             self.ceilings(key, announce)
 
-    def ceilings(self, key: str, announce: Callable[[str], None]) -> StoredCeilings | None:
+    def ceilings(self, key: str, announce: Callable[[str], None], again: bool = False) -> StoredCeilings | None:
         """Measures an attached device if that was never done, or was done under another driver."""
         stored = self._ceilings.get(key)
         device = self._judge.attached(key, self._driver[key])
-        if device is None or (stored and stored.driver == device.info.driver):
+        if device is None or (stored and stored.driver == device.info.driver and not again):
             return stored
-        announce(f"Measuring the bandwidth and the FLOP/s of {key}, once.")
+        announce(f"Measuring the bandwidth and the FLOP/s of {key}.")
         try:
             measured = StoredCeilings(key, device.info.driver, *measure_ceilings(device), time.time())
         except (DeviceError, InvalidArgumentError) as error:

@@ -5,7 +5,6 @@ import json
 import os
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -187,14 +186,13 @@ class Database:
 
     def add(self, problem: Problem, device: DeviceInfo, entry: Trial | Record) -> None:
         """Commits one trial, or one record in place of the last."""
-        stored = StoredProblem.of(problem)
+        stored, entry = StoredProblem.of(problem), _storable(entry)
         binaries, sources = _kernels(problem, device, entry) if isinstance(entry, Record) else ([], {})
         with self.writing() as tables:
             tables.put_problem(stored)
             tables.put_device(StoredDevice(device, entry.created))
             if isinstance(entry, Trial):
-                # A compiler's log may hold bytes that are no text.
-                tables.put_trial(replace(entry, reason=entry.reason.encode(errors="replace").decode()))
+                tables.put_trial(entry)
             else:
                 seal = entries.seal_of(entry, tables.generator(entry)) if sources else ""
                 tables.put_record(entry, Build(seal, binaries, sources))
@@ -264,6 +262,15 @@ class Database:
             f"the tuning database {self.path} {fault}. "
             f"It was left as it is: {cure}, or set KERNWRIGHT_HOME to another folder"
         )
+
+
+def _storable(entry: Trial | Record) -> Trial | Record:
+    """Refuses now what would read as damage later."""
+    row = json.loads(json.dumps(vars(entry)))
+    if isinstance(entry, Record):
+        return entries.read_record(row)
+    # A compiler's log may hold bytes that are no text.
+    return entries.read_trial({**row, "reason": entry.reason.encode(errors="replace").decode()})
 
 
 def _kernels(problem: Problem, device: DeviceInfo, record: Record) -> tuple[list[str], dict[str, str]]:

@@ -121,8 +121,11 @@ def _optional(rule: _Rule) -> _Rule:
 
 _NAME = _Rule(lambda value: _is_text(value, 1000), "text of at most 1,000 characters")
 _FLAG = _Rule(lambda value: type(value) in (bool, int) and value in (0, 1), "true or false")
+_COUNT = _Rule(lambda value: type(value) is int and 0 <= value < 2**63, "a whole number from 0 up to 2**63")
 _SECONDS = _Rule(lambda value: _is_number(value, 1e-15, 1e9), "a time in seconds, above 0")
-_SAMPLE = _Rule(lambda value: _is_number(value, 0, 1e9), "a time in seconds")
+_TIME = _Rule(lambda value: _is_number(value, 0, 1e9), "a time in seconds")
+# A single sample may be the difference of two times.
+_SAMPLE = _Rule(lambda value: _is_number(value, -1e9, 1e9), "a time in seconds")
 _MOMENT = _Rule(lambda value: _is_number(value, 0, _YEAR_9000), "seconds since 1970")
 _AMOUNT = _Rule(lambda value: _is_number(value, 0, 1e30), "a number, 0 or more")
 _RATE = _Rule(lambda value: _is_number(value, 1, 1e30), "a number a second, 1 or more")
@@ -136,13 +139,13 @@ _RECORD = {
     **_MEASURED,
     "seconds": _SECONDS,
     "default_seconds": _optional(_SECONDS),
-    "trials": _Rule(lambda value: type(value) is int and 0 <= value < 2**63, "a whole number, 0 or more"),
+    "trials": _COUNT,
 }
 _TRIAL = {
     **_MEASURED,
     **dict.fromkeys(("generator", "uid"), _NAME),
     "status": _Rule(STATUSES.__contains__, f"one of {', '.join(STATUSES)}"),
-    "seconds": _optional(_SAMPLE),
+    "seconds": _optional(_TIME),
     "samples": _list_of(_SAMPLE),
     "reason": _Rule(lambda value: _is_text(value, 1 << 20), "text of at most a million characters"),
     "set_aside": _FLAG,
@@ -191,7 +194,8 @@ def read_problem(data: Any) -> StoredProblem:
 def read_device(data: Any) -> StoredDevice:
     seen = _checked(data, {"seen": _MOMENT})["seen"]
     info = DeviceInfo.from_json(data.get("info"))
-    _checked(vars(info), dict.fromkeys(("name", "vendor", "driver"), _NAME))
+    rules = {str: _NAME, int: _COUNT, tuple: _list_of(_NAME)}
+    _checked(info.to_json(), {name: rules[type(value)] for name, value in vars(info).items()})
     return StoredDevice(info, seen)
 
 
