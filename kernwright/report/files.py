@@ -21,7 +21,7 @@ def written(path: Path) -> Iterator[TextIO]:
     with _replacing(path) as file:
         # With no name and no time in the header, the same records give the same bytes.
         stream = gzip.GzipFile("", "wb", 6, file, mtime=0) if is_gzipped(path) else file
-        with io.TextIOWrapper(stream, encoding="utf-8", newline="") as text:  # type: ignore[type-var]
+        with io.TextIOWrapper(stream, encoding="utf-8", newline="") as text:
             yield text
 
 
