@@ -36,5 +36,12 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
+def fits_on_a_line(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> bool:
+    """Whether `print_table` would fold no cell."""
+    console = Console()
+    width = sum(max(len(str(cell)) for cell in column) + 3 for column in zip(columns, *rows, strict=True))
+    return not console.is_terminal or width <= console.width
+
+
 def config_text(config: Mapping[str, Any]) -> str:
     return " ".join(str(value) if name == "algorithm" else f"{name}={value}" for name, value in config.items())

@@ -10,7 +10,7 @@ from kernwright.cli.operators import OperatorGroup
 from kernwright.cli.output import json_option
 from kernwright.cli.tuned import Outcome, Outcomes
 from kernwright.core.device_info import DeviceInfo
-from kernwright.core.errors import InvalidArgumentError, UnsupportedError
+from kernwright.core.errors import InvalidArgumentError
 from kernwright.core.problem import Problem
 from kernwright.operators import REGISTRY
 from kernwright.operators.variants import Variants
@@ -106,18 +106,10 @@ def _tune_here(
     from kernwright.tuner.rig import LocalRig
     from kernwright.tuner.workload import tune_workload
 
-    device, distinct = get_device(wanted), dict.fromkeys(problems)
-    refused = set()
-    for problem in distinct:
-        try:
-            _ = Variants(problem, device.info).default
-        except UnsupportedError as error:
-            if len(distinct) == 1:
-                raise
-            refused.add(problem)
-            yield device.info, problem, error
+    device = get_device(wanted)
+    if len(set(problems)) == 1:
+        # A lone call that the device cannot run is a usage error, as it is for `generate`. In a workload it just fails.
+        _ = Variants(problems[0], device.info).default
     with LocalRig(device) as rig:
-        for problem, outcome in tune_workload(
-            [each for each in problems if each not in refused], rig, budget, seed, retune
-        ):
+        for problem, outcome in tune_workload(problems, rig, budget, seed, retune):
             yield device.info, problem, outcome

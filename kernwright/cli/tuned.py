@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import click
 
 from kernwright.bench.workloads import Layer
-from kernwright.cli.output import config_text, print_json, print_table
+from kernwright.cli.output import config_text, fits_on_a_line, print_json, print_table
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.errors import KernwrightError, TuningError
 from kernwright.core.problem import Problem
@@ -48,7 +48,7 @@ class Outcomes:
                 rows = [row for row in self._rows(device) if row["batch"] == batch]
                 if rows:
                     title = device if list(batches) == [1] else f"{device}, batch {batch}"
-                    print_table(_COLUMNS, [*map(_cells, rows), *_total(rows)], title)
+                    _print_layers([*map(_cells, rows), *_total(rows)], title)
 
     def conclude(self) -> None:
         """Says what was left untuned, and raises if a layer failed."""
@@ -74,6 +74,16 @@ class Outcomes:
                 "device": device,
                 **done[layer.problem],
             }
+
+
+def _print_layers(rows: Sequence[tuple[object, ...]], title: str) -> None:
+    """A narrow terminal gets the configs in a table of their own, where they are not folded into a sliver."""
+    if fits_on_a_line(_COLUMNS, rows):
+        print_table(_COLUMNS, rows, title)
+        return
+    print_table(_COLUMNS[:-1], [row[:-1] for row in rows], title)
+    click.echo()
+    print_table((_COLUMNS[0], _COLUMNS[-1]), [(row[0], row[-1]) for row in rows if row[-1]])
 
 
 def _fields(outcome: Outcome) -> _Row:

@@ -30,6 +30,14 @@ def test_tune_then_generate_here_and_from_the_device_file(device, tmp_path, monk
     assert "device is 'no such thing'" in run(f"generate {REORG} --device 'no such thing'", status=2).stderr
 
 
+def test_a_layer_too_large_for_the_device_stops_no_other(device, tmp_path):
+    layers = (f'[[layer]]\nop = "reorg"\nx = "1x{channels}x8x8"\nstride = 2\n' for channels in (2**40, 1))
+    (tmp_path / "w.toml").write_text("".join(layers))
+    result = run(f"tune {tmp_path / 'w.toml'} --trials 1 --json", status=1)
+    assert [row["status"] for row in json.loads(result.stdout)] == ["failed", "tuned"]
+    assert "too large" in result.stderr
+
+
 def test_ctrl_c_ends_a_workload_and_shows_the_finished_layers(device, tmp_path):
     layers = (f'[[layer]]\nop = "reorg"\nx = "1x{channels}x8x8"\nstride = 2\n' for channels in range(30, 0, -1))
     (tmp_path / "w.toml").write_text("".join(layers))

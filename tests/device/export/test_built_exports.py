@@ -1,6 +1,8 @@
 """Exports are built with every warning as an error, run, and compared with the reference."""
 
 import json
+import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import pytest
 from kernwright import TensorSpec, constant, describe, ops
 from kernwright.export.folder import write_export
 from kernwright.export.package import Package
+from kernwright.operators import REGISTRY
 from kernwright.operators.variants import Variants
 from tests.commands import SCALE_OPERATOR, call, device_file, make, run
 from tests.examples import as_gpu
@@ -106,3 +109,18 @@ def test_a_plan_for_a_reversed_view(folder, device):
     variants = Variants(problem, device.info)
     write_export(Package("view", variants.plan(variants.default), device.info), folder)
     compare(problem, np.frombuffer(run_demo(folder, [memory]), np.float32), {"a": memory[::-1]})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", REGISTRY.values(), ids=REGISTRY)
+def test_every_algorithm_of_every_operator(folder, device, op):
+    problem = op.problem(**op.example(random.Random(0).choice))
+    problem = replace(problem, constants=tuple(name for name in op.packable if name in problem.inputs))
+    variants, inputs = Variants(problem, device.info), op.tuning_inputs(problem, np.random.default_rng(0))
+    for config in variants.starting_points():
+        write_export(Package("layer", variants.plan(config), device.info), folder)
+        got = run_demo(folder, [inputs[name] for name in problem.inputs])
+        if op.tolerance(problem):
+            compare(problem, np.frombuffer(got, problem.output.dtype), inputs)
+        else:
+            assert got == op.reference(problem, inputs).tobytes()

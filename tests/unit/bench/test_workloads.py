@@ -1,3 +1,4 @@
+import math
 from collections import Counter
 from pathlib import Path
 
@@ -60,6 +61,7 @@ def test_built_in_workloads_scale_and_convert(name):
         ("mobilenet_v1", {"depthwise_conv2d": 13, "gemm": 1}),
         ("mobilenet_v2", {"depthwise_conv2d": 17, "gemm": 1}),
         ("alexnet", {"lrn": 2, "gemm": 3}),
+        ("resnet18", {"conv2d": 20, "gemm": 1}),
         ("yolov2", {"batch_norm": 22, "reorg": 1}),
         ("deeplab_v3", {"depthwise_conv2d": 17, "space_to_batch": 10, "batch_to_space": 10, "batch_norm": 10}),
         (
@@ -70,6 +72,11 @@ def test_built_in_workloads_scale_and_convert(name):
 )
 def test_networks_have_all_their_layers(name, counts):
     assert Counter(problem.op.name for problem in load_workload(name)) == counts
+
+
+def test_resnet18_has_its_known_number_of_multiplications():
+    products = (p.output.size * math.prod([*p.inputs.values()][1].shape[1:]) for p in load_workload("resnet18"))
+    assert round(sum(products) / 1e6) == 1814
 
 
 def test_the_steps_of_a_dilated_layer_fit_together():

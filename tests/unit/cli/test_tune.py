@@ -6,8 +6,10 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from rich.console import Console
 
 from kernwright import TuningError
+from kernwright.cli import output
 from kernwright.cli import tune as tune_module
 from kernwright.tuner import rig, workload
 from kernwright.tuner.session import TuneResult
@@ -56,6 +58,13 @@ def test_the_table_is_in_the_workloads_order_and_totals_by_count(tuner):
     assert result.stderr.startswith("[1/2] reorg_nchw_f32_1x2x4x4")
 
 
+def test_a_narrow_terminal_gets_the_configs_apart(tuner, monkeypatch):
+    tuner.outcomes = [FAST, SAME]
+    monkeypatch.setattr(output, "Console", lambda: Console(force_terminal=True, color_system=None, width=80, height=25))
+    lines = cells(run("tune w.toml"))
+    assert "two 1x2x4x4 2 3.00 ms 1.00 ms 3.00x 5" in lines and lines[-1] == "two direct vector_width=4"
+
+
 def test_each_batch_has_its_own_rows(tuner):
     tuner.outcomes = [FAST] * 4
     rows = json.loads(run("tune w.toml --batch 1,8 --dtype f16 --layout nhwc --json").stdout)
@@ -69,14 +78,6 @@ def test_a_failed_layer_stops_no_other(tuner):
     result = run("tune w.toml --json", status=1)
     assert [row["status"] for row in json.loads(result.stdout)] == ["tuned", "failed"]
     assert "1 of 2 layers failed\ntwo: all wrong" in result.stderr
-
-
-def test_a_layer_too_large_for_the_device_stops_no_other(tuner, tmp_path):
-    (tmp_path / "w.toml").write_text(LAYER.format("huge", 2**30, 1) + LAYER.format("small", 1, 1))
-    tuner.outcomes = [FAST]
-    result = run("tune w.toml", status=1)
-    assert cells(result)[3].endswith("failed") and "3.00x" in cells(result)[4]
-    assert "too large" in result.stderr
 
 
 def test_layers_that_the_time_did_not_reach_are_no_failure(tuner):
