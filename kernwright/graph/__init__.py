@@ -1,0 +1,1 @@
+"""Whole networks: ONNX import, fusion, layout, memory planning and execution."""
