@@ -112,11 +112,10 @@ class Template:
 
 def _read(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            content = file.read(4 * _LONGEST + 4)
-        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
+        with path.open(encoding="utf-8") as file:
+            return file.read(_LONGEST + 2)
     except (OSError, UnicodeDecodeError) as error:
-        raise InvalidArgumentError(f"the template {path} cannot be read: {error}") from None
+        raise InvalidArgumentError(f"the template {path} cannot be read as UTF-8 text: {error}") from None
 
 
 class _KeepLineEnds(jinja2.ext.Extension):

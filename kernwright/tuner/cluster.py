@@ -161,7 +161,7 @@ class _ClusterRig(Rig):
     def abandon(self, at_once: bool = False) -> None:
         self._abandoned.set()
         self._abandoned = threading.Event()
-        self._fleet.scheduler.broadcast(list(self._placed), 0 if at_once else 2, post.tell, self._caller, "abandon")
+        self._fleet.scheduler.broadcast(list(self._placed), 0.3 if at_once else 2, post.tell, self._caller, "abandon")
 
     def race(self, plans: Sequence[Plan], deadline: float, seconds: float) -> list[Measurement]:
         try:
@@ -226,7 +226,8 @@ class _ClusterRig(Rig):
         while not (offers := self._fleet.serving(self.info)):
             self._deserted_at = self._deserted_at or time.monotonic()
             if time.monotonic() > self._deserted_at + _RETURN_SECONDS or self._fleet.ended.wait(0.5):
-                raise TuningError(f"the cluster has lost every worker with {self.info.key}; the trials so far are kept")
+                lost = f"every worker with {self.info.key}" if self._fleet.scheduler.is_connected else "its scheduler"
+                raise TuningError(f"the cluster has lost {lost}; the trials so far are kept")
             self._fleet.refresh()
         self._deserted_at = None
         return offers

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernwright.core.device_info import DeviceInfo
+from kernwright.core.errors import TuningError
 from kernwright.core.problem import Problem
 from kernwright.runtime.backend import Address
 from kernwright.runtime.devices import at_address, get_device
 from kernwright.tuner.fixture import Fixture
 from kernwright.tuner.gate import Gate
-from kernwright.tuner.rig import LocalRig, Measurement, usual_width
+from kernwright.tuner.rig import LocalRig, usual_width
 
 # A caller that has vanished says no goodbye. Its processes end after this long without work.
 _IDLE_SECONDS = 120
@@ -80,7 +81,7 @@ _lock = threading.Lock()
 def carry_out(order: Order, source: Problem | Fixture) -> Any:
     with _post_for(order, source) as post:
         if order.serial < post.serial:
-            return Measurement("timeout", reason="abandoned")
+            raise TuningError("the caller has gone on to another problem")
         result = getattr(post.rig, order.method)(*order.arguments)
         return result.result() if order.method == "submit" else result
 

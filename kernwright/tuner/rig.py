@@ -57,7 +57,10 @@ class Rig(ABC):
 
     @abstractmethod
     def abandon(self, at_once: bool = False) -> None:
-        """Gives up the plans in flight. What their futures then hold means nothing."""
+        """Gives up the plans in flight. What their futures then hold means nothing.
+
+        Unless `at_once`, it first lets one end, so that the final round need not wait for a new worker.
+        """
 
     @abstractmethod
     def race(self, plans: Sequence[Plan], deadline: float, seconds: float) -> list[Measurement]:
@@ -133,6 +136,7 @@ class LocalRig(Rig):
             worker.kill()
 
     def race(self, plans: Sequence[Plan], deadline: float, seconds: float) -> list[Measurement]:
+        abandoned = self._abandoned
         with self._gate.alone():
             worker = self._ready() or self._runner
             results = [Measurement("ok")] * len(plans)
@@ -141,6 +145,7 @@ class LocalRig(Rig):
                 try:
                     self._check(process, plan, deadline, keep_others=True)
                 except WorkerFailure as failure:
+                    _go_on_unless(abandoned)
                     results[at] = _failed(process, failure)
                     return results
             try:
@@ -167,10 +172,13 @@ class LocalRig(Rig):
         return self._gate.briefly(0.3) if self._on_host else contextlib.nullcontext()
 
     def _trial(self, plan: Plan, deadline: float, best: float, abandoned: threading.Event) -> Measurement:
-        if not self._on_host:
-            return self._build(plan) or self._measure(self._runner, plan, deadline, best, abandoned)
-        with self._borrowed() as worker:
-            return self._measure(worker, plan, deadline, best, abandoned)
+        if self._on_host:
+            with self._borrowed() as worker:
+                measured = self._measure(worker, plan, deadline, best, abandoned)
+        else:
+            measured = self._build(plan) or self._measure(self._runner, plan, deadline, best, abandoned)
+        _go_on_unless(abandoned)  # Its worker may have been killed, which is no crash of the plan's.
+        return measured
 
     def _build(self, plan: Plan) -> Measurement | None:
         """None if the runner has what it needs."""
@@ -267,11 +275,15 @@ class LocalRig(Rig):
     def _using(self, worker: Worker, abandoned: threading.Event) -> Iterator[None]:
         self._on_device.add(worker)
         try:
-            if abandoned.is_set():
-                raise TuningError("the trial was abandoned")
+            _go_on_unless(abandoned)
             yield
         finally:
             self._on_device.discard(worker)
+
+
+def _go_on_unless(abandoned: threading.Event) -> None:
+    if abandoned.is_set():
+        raise TuningError("the trial was abandoned")
 
 
 def _failed(process: Process, failure: WorkerFailure) -> Measurement:

@@ -94,10 +94,10 @@ class Session:
             covered = standing and not self._measured and standing.trials >= len(self._trials) > 0
             settled = standing if standing and covered else self._final_round(record)
         except BaseException:
-            if self._flights:
-                self._rig.abandon(at_once=True)
             with contextlib.suppress(DatabaseError):
                 self._keep_best_so_far(standing)
+            if self._flights:
+                self._rig.abandon(at_once=True)
             raise
         default_first = sorted(self._trials.values(), key=lambda trial: trial.config != self._variants.default)
         return TuneResult(problem.config_id, settled.config, settled.seconds, settled.default_seconds, default_first)
@@ -179,6 +179,8 @@ class Session:
 
     def _load(self) -> None:
         if not self._loaded:
+            with self._database.writing():
+                pass  # One that cannot be written is found out before any process starts.
             self._rig.load(self._source)
             self._loaded = True
 
@@ -253,6 +255,11 @@ class Session:
                 settled = self._record(configs[winner], plans[winner].hash, seconds, default_seconds, len(self._trials))
                 self._rig.keep(plans[winner])
                 return settled
+        if record and canonical_json(record.config) in self._trials:
+            # The last winner has failed too, and must not go on being served as tuned.
+            with self._database.writing() as tables:
+                tables.drop_record(record)
+            Database.changes += 1
         raise TuningError(self._why_all_failed())
 
     def _keep_best_so_far(self, standing: Record | None) -> None:

@@ -1,9 +1,11 @@
 """A cluster of real worker processes, on loopback."""
 
 import contextlib
+import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -127,6 +129,34 @@ def test_losing_every_worker_keeps_the_best_so_far(cpu, empty, monkeypatch):
     assert "lost every worker" in str(outcome)
     assert kernwright.prepare(problem).origin == "tuned"
     eventually(lambda: not workers_in(empty.home), 10)
+
+
+def test_a_caller_that_is_interrupted_blames_no_candidate_and_leaves_no_process(cpu, empty):
+    empty.add(("a", "", ""))
+    problem, main = problem_of("right", "hang", timeout=3600), threading.get_ident()
+
+    def interrupt():
+        eventually(lambda: stored_trials(problem, cpu))
+        time.sleep(1)
+        signal.pthread_kill(main, signal.SIGUSR1)
+
+    usual = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        empty.tune([problem], trials=9)
+    signal.signal(signal.SIGUSR1, usual)
+    eventually(lambda: not workers_in(empty.home) and kernwright.prepare(problem).origin == "tuned", 10)
+    assert statuses(stored_trials(problem, cpu)) == {"right": "ok"}
+
+
+def test_a_connection_that_has_closed_loses_its_workers(empty):
+    scheduler = cluster.Scheduler(empty.address)
+    scheduler.close()
+    assert (scheduler.is_connected, scheduler.workers(), scheduler.mismatches([])) == (False, {}, {})
+    with pytest.raises(cluster.WorkerLost):
+        scheduler.call(empty.address, bool, int)
+    with pytest.raises(cluster.WorkerLost):
+        scheduler.place(empty.address, 1)
 
 
 def test_no_workers_and_other_versions_are_refused(empty, monkeypatch):

@@ -16,12 +16,14 @@ from kernwright.tuner.fixture import Fixture
 from kernwright.tuner.process import Process
 from kernwright.tuner.rig import LocalRig
 from kernwright.tuner.session import Session
-from tests.faulty import eventually, problem_of, start_script, statuses, stored_trials, twice, workers_in
+from tests.faulty import TEMPLATE, eventually, problem_of, start_script, statuses, stored_trials, twice, workers_in
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
 
 # With one worker, and a space that is swept, the hang comes after the trials before it.
 ONE_AT_A_TIME = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with it ignored.
 kernwright.tuner.rig.usual_width = lambda info: 1
 kernwright.tune(problem_of({}, timeout=3600), trials=9)
 """
@@ -125,6 +127,19 @@ def test_builders_and_a_runner_survive_faults_and_the_runner_compiles_nothing(cp
     assert len(runners) == 1
     assert not runners & builders
     assert "compile" not in {method for _, method in calls}
+
+
+def test_a_finalist_that_fails_only_when_run_again_is_found_out(cpu):
+    # The check runs it on a poisoned output, and the timing on its own answer.
+    template = TEMPLATE.replace(
+        "{% if fault ==", "{% if fault == 'late' %}if (y[i] == y[i]) __builtin_trap();{% elif fault ==", 1
+    )
+    problem = problem_of("right", "late", template=template)
+    variants = Variants(problem, cpu.info)
+    with LocalRig(cpu, 1) as rig:
+        rig.load(Fixture.of(problem))
+        results = rig.race([variants.plan(config) for config in variants.configs()], 30, 0.1)
+    assert [result.status for result in results] == ["ok", "crashed"]
 
 
 def verdict(checker, problem, fault):
