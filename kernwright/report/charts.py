@@ -77,6 +77,8 @@ def _roofs(roofline: Axes, bandwidth: Axes, summaries: Sequence[Summary], ceilin
     if intensities or ceilings:
         _logarithmic(roofline, "x", "{x:g}")
         _logarithmic(roofline, "y", EngFormatter("FLOP/s"))
+    else:
+        roofline.set(xticks=[], yticks=[])
     if any(each.bandwidth for each in summaries):
         _logarithmic(bandwidth, "x", EngFormatter("B"))
         _logarithmic(bandwidth, "y", EngFormatter("B/s"))
