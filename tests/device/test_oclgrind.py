@@ -19,7 +19,7 @@ def simulated(code, log, **variables):
     return printed, log.read_text()
 
 
-@pytest.mark.parametrize("depth", [0.5, pytest.param(5, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("depth", [2, pytest.param(10, marks=pytest.mark.slow)])
 def test_the_operators_leave_the_log_empty(tmp_path, depth):
     suite = Path(__file__).with_name("test_conformance.py")
     arguments = [

@@ -53,7 +53,7 @@ def test_read_only_broadcast_and_byte_swapped_inputs():
 
 
 def test_nested_lists():
-    assert ops.interleave4x4([[1, 2], [3, 4]]).tolist() == [[1, 3, 0, 0, 2, 4, 0, 0]]
+    assert ops.interleave4x4([[True, False], [False, True]]).tolist() == [[1, 0, 0, 0, 0, 1, 0, 0]]
 
 
 def test_pytorch_tensors():
@@ -151,3 +151,17 @@ def test_a_device_with_memory_of_its_own_gets_copies(device, monkeypatch):
     operator, tensors, params = sample("batch_norm")
     for out in (None, VIEWS["stepped"](np.zeros(IMAGE, np.float32))):
         assert_right(operator(*tensors, **params, out=out), operator, tensors, params)
+
+
+def test_a_user_s_kernel_gets_memory_aligned_as_opencl_promises(opencl):
+    remainder = kernwright.custom_op(
+        "remainder",
+        template="""kernel void remainder_of(global const float *x, global float *y) {
+            y[get_global_id(0)] = (size_t)x % 64 + (size_t)y % 64;
+        }""",
+        knobs={},
+        grid=lambda x: (x.size,),
+        reference=lambda x: 0 * x,
+    )
+    x, out = (VIEWS["offset"](np.ones(16, np.float32)) for _ in range(2))
+    assert not remainder(x, out=out).any()
