@@ -1,7 +1,7 @@
 """The path of an operator call. A warm call finds its kernel by one dict look-up, and renders and queries nothing."""
 
-import array
 import os
+import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,6 +24,7 @@ _KERNELS_KEPT = 1024
 _OWN_KEY = {int, str, type(None)}
 # Past this length, as with a scale for each channel, floats are keyed all at once.
 _LONG = 8
+_FLOATS = {float, np.float32, np.float64}
 
 _kernels: dict[Any, tuple[Kernel, int]] = {}
 
@@ -71,8 +72,8 @@ def _key(value: Any) -> Any:
     if kind is float:
         return value.hex(), kind
     if kind is tuple or kind is list:
-        if len(value) > _LONG and {*map(type, value)} == {float}:
-            return array.array("d", value).tobytes()
+        if len(value) > _LONG and {*map(type, value)} <= _FLOATS:
+            return struct.pack(f"{len(value)}d", *value)
         return tuple([part if type(part) in _OWN_KEY else _key(part) for part in value])
     if kind is bool:
         return value, kind

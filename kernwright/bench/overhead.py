@@ -42,7 +42,7 @@ def measure_overhead(device: Device, rounds: int = 200) -> list[dict[str, Any]]:
     the function of `kernwright.ops` with `out`.
     """
     rows = []
-    for name in ops.__all__:
+    for name in _CALLS:
         best = _best_seconds(device, _ways_to_call(device, name), rounds)
         bare = best.pop("bare")
         added = {f"{way}_us": 1e6 * (seconds - bare) for way, seconds in best.items()}

@@ -1,5 +1,6 @@
 """What the executor and the tuner need from a back end."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -172,6 +173,12 @@ def host_array(argument: str, value: Any) -> HostArray:
     if array.dtype.hasobject or array.dtype.kind in "SU":
         raise invalid(argument, value, "an array of numbers")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+@functools.lru_cache(maxsize=1024)
+def dense_spec(shape: tuple[int, ...], dtype: DType) -> TensorSpec:
+    """Cached, since a call on host arrays needs one for each, and making it costs more than an enqueue."""
+    return TensorSpec(shape, dtype)
 
 
 def spec_of(argument: str, array: DeviceArray) -> TensorSpec:

@@ -13,6 +13,8 @@ from kernwright.runtime.devices import device_of, is_device_array
 class Constant:
     """Stands for a tensor in any call. It is uploaded once for each device, and packed once for each kernel."""
 
+    _tensor: Any
+
     def __init__(self, tensor: Any) -> None:
         if isinstance(tensor, Constant):
             tensor = tensor._tensor

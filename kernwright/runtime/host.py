@@ -9,7 +9,7 @@ from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import invalid
 from kernwright.core.problem import Problem
 from kernwright.core.tensor import TensorSpec
-from kernwright.runtime.backend import BUFFER_ALIGNMENT, Device, DeviceArray, host_array
+from kernwright.runtime.backend import BUFFER_ALIGNMENT, Device, DeviceArray, dense_spec, host_array
 from kernwright.runtime.constant import resident, stays_put
 from kernwright.runtime.layouts import check_match
 from kernwright.runtime.overlap import check_distinct_elements, check_host_overlap
@@ -23,7 +23,7 @@ def call_from_host(
     target = np.empty(spec.shape, spec.dtype) if out is None else _writable(out, spec)
     inputs = [_input(problem, device, name, tensor, target) for name, tensor in given.items()]
     borrowed = _borrow(problem, device, target, writable=True) if target.flags.c_contiguous else None
-    result = device._result(TensorSpec(spec.shape, spec.dtype)) if borrowed is None else borrowed
+    result = device._result(dense_spec(spec.shape, spec.dtype)) if borrowed is None else borrowed
     try:
         enqueue([*inputs, result])
         if borrowed is not None:

@@ -18,7 +18,7 @@ from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import BuildError, DeviceError, invalid
 from kernwright.core.plan import Launch, Plan
 from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
-from kernwright.runtime.backend import BUFFER_ALIGNMENT, FORKED, Address, Device, DeviceArray, Launcher
+from kernwright.runtime.backend import BUFFER_ALIGNMENT, FORKED, Address, Device, DeviceArray, Launcher, dense_spec
 from kernwright.runtime.binaries import Binaries
 
 Array = pyopencl.array.Array
@@ -130,7 +130,7 @@ class OpenCLDevice(Device):
         self._queue = queue
 
     @property
-    def queue(self) -> cl.CommandQueue:  # type: ignore[override]
+    def queue(self) -> cl.CommandQueue:
         if self._inherited:
             raise DeviceError(FORKED)
         if self._queue is None:
@@ -167,7 +167,7 @@ class OpenCLDevice(Device):
         """Goes past the queue, and so waits for nothing in it."""
         flags, content = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, host.reshape(-1).view(np.uint8)
         return self._allocated(
-            TensorSpec(host.shape, host.dtype), lambda _: cl.Buffer(self._context, flags, hostbuf=content)
+            dense_spec(host.shape, host.dtype), lambda _: cl.Buffer(self._context, flags, hostbuf=content)
         )
 
     def _allocated(self, spec: TensorSpec, allocate: Callable[[int], Any]) -> Any:
@@ -223,17 +223,18 @@ class OpenCLDevice(Device):
             return None
         queue, access = self.queue, cl.mem_flags.READ_WRITE if writable else cl.mem_flags.READ_ONLY
         memory = cl.Buffer(self._context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=host.reshape(-1).view(np.uint8))
-        return self._array(queue, TensorSpec(host.shape, host.dtype), memory, 0)
+        return self._array(queue, dense_spec(host.shape, host.dtype), memory, 0)
 
     @functools.cached_property
     def _shares_host_memory(self) -> bool:
         return self.info.kind == "cpu" or bool(self._device.host_unified_memory)
 
     def _give_back(self, borrowed: Any) -> None:
-        mapped, _ = cl.enqueue_map_buffer(
-            self.queue, borrowed.base_data, cl.map_flags.READ, 0, (borrowed.nbytes,), np.uint8, wait_for=borrowed.events
+        shape, waits = (borrowed.nbytes,), borrowed.events
+        mapped_and_event: Any = cl.enqueue_map_buffer(
+            self.queue, borrowed.base_data, cl.map_flags.READ, 0, shape, np.dtype(np.uint8), wait_for=waits
         )
-        mapped.base.release(self.queue).wait()
+        mapped_and_event[0].base.release(self.queue).wait()
 
     def _launchers(self, plan: Plan, binaries: Binaries | None) -> list[Launcher]:
         launchers: list[Launcher] = []
@@ -269,7 +270,7 @@ class OpenCLDevice(Device):
         try:
             program._build(_OPTIONS, [self._device])
         except cl.Error as error:
-            log = program.get_build_info(self._device, cl.program_build_info.LOG).strip()
+            log = str(program.get_build_info(self._device, cl.program_build_info.LOG)).strip()
             raise BuildError(f"{launch.name} does not build on {self.name}:\n{log or error}") from None
         return program
 
@@ -299,7 +300,7 @@ class OpenCLDevice(Device):
 class _Launcher(Launcher):
     def __init__(self, queue: cl.CommandQueue, program: Any, launch: Launch) -> None:
         try:
-            self._kernel = cl.Kernel(program, launch.name)
+            self._kernel: Any = cl.Kernel(program, launch.name)
         except cl.Error as error:
             raise BuildError(f"the program has no kernel named {launch.name}: {error}") from None
         if self._kernel.num_args != len(launch.arguments):

@@ -26,7 +26,7 @@ VIEWS = {
 }
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", CALLS)
 def test_views_give_what_their_copies_give(name):
     operator, tensors, params = sample(name)
     expected = operator(*tensors, **params)
@@ -77,7 +77,7 @@ def test_in_place_where_it_is_safe(name, position):
     assert_right(operator(*given, **params, out=given[position]), operator, tensors, params)
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", CALLS)
 def test_an_out_that_overlaps_an_input_is_refused(name):
     operator, tensors, params = sample(name)
     output, memory = kernwright.describe(operator, *tensors, **params).output, np.ones(1000, np.float32)
@@ -105,7 +105,7 @@ def test_an_out_that_cannot_be_written_is_refused():
             operator(*tensors, **params, out=out)
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", CALLS)
 def test_empty_tensors_give_empty_results(device, name):
     operator, tensors, params = sample(name)
     per_item = [argument in ("x", "a", "c", "residual") or len(tensors) == 1 for argument in CALLS[name][0]]

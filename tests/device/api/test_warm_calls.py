@@ -13,7 +13,7 @@ import kernwright
 from kernwright import InvalidArgumentError, ops
 from kernwright.api import calling
 from kernwright.runtime.executor import Executor
-from tests.calls import IMAGE, assert_right, sample, values
+from tests.calls import CALLS, IMAGE, assert_right, sample, values
 
 
 def packing_kernel(a, b):
@@ -27,7 +27,7 @@ def counted(monkeypatch, owner, name):
     return calls
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", CALLS)
 def test_a_warm_call_renders_queries_and_builds_nothing(device, monkeypatch, name):
     operator, tensors, params = sample(name)
     for place in (np.asarray, device.to_device):

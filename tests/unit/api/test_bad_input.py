@@ -29,10 +29,10 @@ BAD_VALUES = {
     "zero_point": [None, "0", (0, 0), 1e39, 1j],
     "activation": [*_ACTIVATIONS, ("leaky_relu",), ("leaky_relu", NAN), ("leaky_relu", 1, 2), ("relu", 1), (1, 2)],
 }
-TENSORS = [(name, tensor) for name in ops.__all__ for tensor in CALLS[name][0]]
+TENSORS = [(name, tensor) for name in CALLS for tensor in CALLS[name][0]]
 PARAMETERS = [
     (name, parameter.name)
-    for name in ops.__all__
+    for name in CALLS
     for parameter in signature_of(op_of(name)).parameters.values()
     if parameter.kind is parameter.KEYWORD_ONLY
 ]
@@ -137,7 +137,7 @@ def test_a_wrong_quantization(blamed, value):
     assert_refused("depthwise_conv2d", blamed, **{**valid, blamed: value})
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", CALLS)
 def test_a_wrong_out(name):
     shape = describe(name).output.shape
     for out in (np.empty((1, *shape), "f4"), np.empty(shape, "f2"), np.empty(shape, "f4").tolist(), 3, "y"):
