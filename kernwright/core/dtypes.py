@@ -32,11 +32,17 @@ _ALIASES = {
 
 def parse_dtype(value: Any, argument: str = "dtype") -> DType:
     """Takes a NumPy type or name, a short name such as f16, or one of Arm's names."""
-    name = _ALIASES.get(value.lower(), value.lower()) if isinstance(value, str) else value
+    name = value
+    if isinstance(value, str):
+        name = _ALIASES.get(
+            value.lower(), value.lower() if value.lower() in np.sctypeDict and len(value) > 3 else value
+        )
     try:
         if name is None:
             raise TypeError
         dtype: DType = np.dtype(name)
+        if dtype.fields or dtype.subdtype:
+            raise TypeError
     except (TypeError, ValueError, SyntaxError):
         raise invalid(argument, value, "a type such as f32, f16, u8, s16, float32 or qasymm8") from None
     return dtype

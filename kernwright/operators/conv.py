@@ -119,17 +119,15 @@ class Conv2d(Op):
         packed = ByMethod("packed", RegisterTiles(("right",), pad=True), by_channel)
         method = LocalBlocks() if device.has(Feature.FAST_LOCAL_MEMORY) else RegisterTiles(("right",))
         winograd = [Winograd(tile, method) for tile in (4, 2)]
-        if not knobs.lockstep(device):
-            return (
-                [direct, packed]
-                if planar and len(natural.depth) == 1 and _is_pointwise(problem)
-                else [packed, direct, *winograd]
-            )
         blocks = [
             ByMethod("tensor_cores", TensorCores(), natural),
             ByMethod("blocks", LocalBlocks((weights,)), natural),
         ]
-        return [*blocks, direct, packed, *winograd] if planar else [*blocks, packed, direct, *winograd]
+        # In NCHW a GPU wants its vectors along the pixels, as does a CPU where they are one long axis.
+        pixels = natural.columns[natural.column_axis]
+        along_pixels = planar and (knobs.lockstep(device) or (_is_pointwise(problem) and pixels >= 64))
+        plain = [*blocks, *([direct, packed] if along_pixels else [packed, direct])]
+        return [*winograd, *plain] if _repays_transforms(problem, device) else [*plain, *winograd]
 
     def tags(self, problem: Problem) -> Sequence[str]:
         groups = [f"g{problem.params['groups']}"] * (problem.params["groups"] > 1)
@@ -181,6 +179,14 @@ def _filters(problem: Problem) -> Image:
 def _is_pointwise(problem: Problem) -> bool:
     window = Window.of(problem)
     return window.kernel == window.stride == (1, 1) and not any(window.padding)
+
+
+def _repays_transforms(problem: Problem, device: DeviceInfo) -> bool:
+    """Winograd needs channels to spread the cost of its data transforms over, and pixels for its larger weights."""
+    filters, output = _filters(problem), Image.of(problem.output, problem.params["layout"])
+    pixels = output.n * output.h * output.w
+    enough = pixels >= (2048 if knobs.lockstep(device) else 512)
+    return min(filters.n, filters.c) >= 64 and enough and (bool(problem.constants) or pixels >= 8 * filters.n)
 
 
 def _product(problem: Problem) -> Product:

@@ -193,9 +193,10 @@ def depthwise_algorithms(problem: Problem, device: DeviceInfo) -> Sequence[Algor
     tiles = DepthwiseTiles()
     output = Image.of(problem.output, problem.params["layout"])
     width = knobs.aligned_width(_views(problem)[OUTPUT], "w")
-    staged = Staged(tiles, {"vector_width": width, "columns": ceil_div(output.w, width), "rows": 1})
-    short_rows = width * problem.output.itemsize < 8 and output.w <= 16
-    return (staged, tiles) if short_rows and problem.output.size > 16 * knobs.enough_items(device) else (tiles, staged)
+    columns = ceil_div(output.w, width) if output.w <= 16 else 4
+    staged = Staged(tiles, {"vector_width": width, "columns": columns, "rows": 2 if output.w > 8 else 4})
+    narrow = width * problem.output.itemsize < 8 or output.w <= 16
+    return (staged, tiles) if narrow and knobs.is_large(device, problem.output) else (tiles, staged)
 
 
 class DepthwiseTiles(Tiled):
@@ -232,8 +233,16 @@ class DepthwiseTiles(Tiled):
     def _guess(self, problem: Problem, device: DeviceInfo, width: int) -> Config:
         output, planar = Image.of(problem.output, problem.params["layout"]), problem.params["layout"] == "NCHW"
         vectors = knobs.affordable(device, 8, problem.output.size // width)
-        if knobs.lockstep(device):
+        if knobs.lockstep(device) and planar:
             rows, columns = (vectors, 1) if width * problem.output.itemsize < 16 else (min(vectors, 4), 1)
+        elif knobs.lockstep(device):
+            # Each lane has weights of its own, and they cost more registers than wider loads save.
+            width = min(width, 4 if Window.of(problem).taps <= 9 else 2)
+            vectors = knobs.affordable(device, 16, problem.output.size // width)
+            rows, columns = (
+                max(vectors // 4, min(vectors, 2)),
+                7 if vectors == 16 and output.w == 7 else min(ceil_div(vectors, 2), 4),
+            )
         elif planar:
             columns = ceil_div(output.w, width)
             rows, columns = (max(2, min(8, 28 // columns)), columns) if columns <= 16 else (2, 4)

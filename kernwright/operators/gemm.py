@@ -90,18 +90,11 @@ class Gemm(Op):
         strided = product.view_axis(product.right, "n")[1] != 1
         pays = "b" in problem.constants or strided or (m >= 32 and not knobs.lockstep(device))
         large = min(m, n, k) >= 512 and not knobs.lockstep(device)
-        return [
-            ByMethod("matvec", MatrixVector(), product),
-            ByMethod("tensor_cores", TensorCores(), product),
-            ByMethod("blocks", LocalBlocks(), product),
-            *(
-                [packed, packed_b, direct]
-                if large
-                else [packed_b, direct, packed]
-                if pays
-                else [direct, packed_b, packed]
-            ),
-        ]
+        registers = (
+            [packed, packed_b, direct] if large else [packed_b, direct, packed] if pays else [direct, packed_b, packed]
+        )
+        grouped = [ByMethod("tensor_cores", TensorCores(), product), ByMethod("blocks", LocalBlocks(), product)]
+        return [ByMethod("matvec", MatrixVector(), product), *grouped, *registers]
 
     def tags(self, problem: Problem) -> Sequence[str]:
         transposes = "".join("nt"[problem.params[name]] for name in ("trans_a", "trans_b"))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from kernwright.codegen.dialect import WIDTHS, ceil_div
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo, Feature
-from kernwright.core.tensor import MAX_ALIGNMENT
+from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
 
 #: The local size that leaves the choice to the driver.
 DRIVER_CHOICE = 0
@@ -22,7 +22,8 @@ def vector_widths(device: DeviceInfo, extent: int) -> list[int]:
 
 
 def local_sizes(device: DeviceInfo) -> list[int]:
-    sizes = (32, 64, 128, 256, 512) if lockstep(device) else (1, 4, 16, 64)
+    # A GPU refuses larger groups of a kernel that needs many registers, and they gain next to nothing elsewhere.
+    sizes = (32, 64, 128, 256) if lockstep(device) else (1, 4, 16, 64)
     usable = [size for size in sizes if size <= device.max_local_size] or [device.max_local_size]
     return [DRIVER_CHOICE] * device.has(Feature.DRIVER_LOCAL_SIZE) + usable
 
@@ -70,6 +71,11 @@ def preferred_width(device: DeviceInfo, view: View, axis: str) -> int:
 def enough_items(device: DeviceInfo) -> int:
     """About as many work-items as keep the device busy. Larger tiles pay only while this many are left."""
     return device.compute_units * (1024 if lockstep(device) else 8)
+
+
+def is_large(device: DeviceInfo, tensor: TensorSpec) -> bool:
+    """Whether bandwidth sets a kernel's time, rather than the latency of one work-group."""
+    return tensor.size > 16 * enough_items(device)
 
 
 def affordable(device: DeviceInfo, wanted: int, vectors: int) -> int:

@@ -175,7 +175,11 @@ class LrnTiles(Tiled):
         }
         shares_rows = len(geometry.reach_down) > 1
         if lockstep:
-            wanted = (8 if width > 2 else 16) if shares_rows else max(2, 8 // width)
+            wanted = (
+                (16 if width * problem.output.itemsize < 4 else 4 if width == 1 else 8)
+                if shares_rows
+                else max(2, 8 // width)
+            )
             rows, columns = knobs.affordable(device, wanted, problem.output.size // width), 1
         else:
             whole = ceil_div(length, width)

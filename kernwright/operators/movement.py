@@ -162,8 +162,11 @@ class MoveOp(Op):
         return np.ascontiguousarray(self.rearranged(problem, x.view(unsigned(x.itemsize)))).view(x.dtype)
 
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
-        tiles = MoveTiles(self.movement(problem))
-        return tiles, Staged(tiles, {"run": 1, "repeat": 1})
+        movement = self.movement(problem)
+        tiles = MoveTiles(movement)
+        staged = Staged(tiles, {"vector_width": 1, "run": 1, "repeat": 1, "local_size": 256})
+        narrow = movement.aligned_run() * problem.output.itemsize < 8
+        return (staged, tiles) if narrow and knobs.is_large(device, problem.output) else (tiles, staged)
 
     def kinship(self, problem: Problem) -> Any:
         return [problem.output.itemsize, problem.params.get("layout"), self.tags(problem)]

@@ -87,8 +87,8 @@ class Staged(Algorithm):
     name = "staged"
 
     # A box smaller than this leaves too few loads in flight; a larger one leaves room for too few groups.
-    _SMALLEST_BOX, _PREFERRED_BOX, _LARGEST_BOX = 4 << 10, 16 << 10, 40 << 10
-    _MOST_ROUNDS = 8
+    _SMALLEST_BOX, _PREFERRED_BOX, _LARGEST_BOX = 4 << 10, 18 << 10, 40 << 10
+    _MOST_ROUNDS = 10
 
     def __init__(self, tiles: Tiled, preferred: Config | None = None) -> None:
         self._tiles, self._preferred = tiles, preferred or {}
@@ -123,7 +123,7 @@ class Staged(Algorithm):
 
         sizes = [size for size in (64, 128, 256) if size <= device.max_local_size]
         planes = max(1, self._PREFERRED_BOX // _plane_bytes(sample))
-        preferred = {**guess, **self._preferred, "planes": planes, "local_size": 128}
+        preferred = {**guess, "planes": planes, "local_size": 128, **self._preferred}
         return Space({**tiles.knobs, "planes": counts, "local_size": sizes}, preferred, allows)
 
     def _plane_counts(self, tiling: Tiling, device: DeviceInfo) -> list[int]:

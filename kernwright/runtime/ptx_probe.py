@@ -14,5 +14,7 @@ def takes_ptx(device: DeviceInfo, builds: Callable[[str], bool]) -> bool:
     cache, key = BinaryCache(cache_path() / "devices"), digest([device.key, device.driver, "ptx"])
     answer = cache.get(key)
     if answer is None:
-        answer = cache[key] = b"yes" if builds(environment().get_template("product/ptx_probe.jinja").render()) else b"no"
+        answer = cache[key] = (
+            b"yes" if builds(environment().get_template("product/ptx_probe.jinja").render()) else b"no"
+        )
     return answer == b"yes"

@@ -49,7 +49,7 @@ def _copy_plans(variants: Variants) -> Iterator[Plan]:
         wishes = [
             {"vector_width": 4, "run": 4, "repeat": repeat, "local_size": size}
             for repeat in (1, 2, 4)
-            for size in (128, 256, 512)
+            for size in (128, 256)
         ]
     else:
         wishes = [{"vector_width": 16, "run": run, "repeat": 1, "local_size": 64} for run in (16, 64)]

@@ -132,19 +132,21 @@ def group_cost(
 ) -> float:
     """Cycles on the busiest compute unit, roughly. `rate` is the multiply-adds that it does in a cycle at best."""
     (batches, m, n, k), (height, width, depth) = product.sizes, block
-    groups = batches * ceil_div(m, height) * ceil_div(n, width) * splits
-    each = ceil_div(groups, device.compute_units)
-    part = round_up(ceil_div(k, splits), depth)
-    occupancy = min(1.0, 0.5 + each * warps / 16) * min(1.0, each * warps / 4)
-    arithmetic = each * height * width * part / (rate * occupancy)
-    fetches = each * (height + width) * part * product.left.view.itemsize / 28
-    waits = part / depth * 500 / min(each, 4) + 1500
-    moved = (
-        batches * ((m + n) * k + m * n) * product.left.view.itemsize + 8 * batches * m * n * splits * (splits > 1) / 2
-    )
-    memory = moved / (13 * device.compute_units)
-    parts = sorted([arithmetic, fetches, waits, memory])
-    return parts[-1] + 0.25 * sum(parts[:-1]) + 4000 * (splits > 1)
+    blocks = batches * ceil_div(m, height) * ceil_div(n, width)
+    each = ceil_div(blocks * splits, device.compute_units)
+    if splits > 1 and blocks * warps * splits > 24 * device.compute_units:
+        return math.inf
+    part, size = round_up(ceil_div(k, splits), depth), product.left.view.itemsize
+    occupancy = min(1.0, 0.7 + each * warps / 26) * min(1.0, each * warps / 4) * (0.85 if warps % 3 == 0 else 1)
+    # A large tile leaves room for few warps, and then nothing hides a group's first fetch and last store.
+    ends = height * width / (warps * WARP) / 6
+    arithmetic = each * height * width * (part + ends) / (rate * occupancy)
+    fetches = each * (height + width) * part * size / 28
+    waits = part / depth * 400 / min(each, 4) + 1500
+    memory = batches * ((m + n) * k + m * n) * size / (13 * device.compute_units)
+    adding_up = 4000 + 8 * batches * m * n * splits / (20 * device.compute_units) if splits > 1 else 0
+    *others, longest = sorted([arithmetic, fetches, waits, memory])
+    return longest + 0.25 * sum(others) + adding_up
 
 
 class LocalBlocks(Method):
@@ -181,7 +183,7 @@ class LocalBlocks(Method):
             "depth": [8, 16, 32],
             "splits": split_counts(product, 64),
         }
-        return by_cost(space, cost, slack=1.45)
+        return by_cost(space, cost, slack=1.35)
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:
         (height, width), depth = _block(config), config["depth"]

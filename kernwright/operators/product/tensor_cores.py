@@ -6,7 +6,9 @@ from dataclasses import replace
 from kernwright.codegen.dialect import ceil_div, round_up
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.dtypes import F16
+from kernwright.core.problem import OUTPUT
 from kernwright.core.space import Config, Space
+from kernwright.operators import knobs
 from kernwright.operators.product.blocks import WARP, Blocking, Feed, group_cost
 from kernwright.operators.product.form import Axes, Operand, Product
 from kernwright.operators.product.method import Method, by_cost, split_counts
@@ -49,7 +51,7 @@ class TensorCores(Method):
             "stages": [2, 3, 4],
             "splits": split_counts(product, 128),
         }
-        return by_cost(space, cost, slack=1.5)
+        return by_cost(space, cost, slack=1.4)
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:
         left, right = (
@@ -70,6 +72,7 @@ class TensorCores(Method):
             ]
             blocking = Blocking(part, *feeds)
             context = {**config, "blocking": blocking, "local_bytes": _local_bytes(config), "gcd": math.gcd}
+            context["store_width"] = knobs.aligned_width(part.outputs[OUTPUT], part.column_axis)
             size = WARP * config["row_warps"] * config["column_warps"]
             template = "product/tensor_cores.jinja"
             steps.run_groups(template, blocking.with_bounded_operands(), blocking.grid.items, size, _CHUNK, **context)

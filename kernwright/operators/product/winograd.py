@@ -32,7 +32,7 @@ Matrix = list[list[float]]
 # Where the polynomials are evaluated, besides at infinity. Points of unlike size round less than 0, ±1, ±2 do.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, Fraction(1, 2), -2)}
 # With fewer channels the transforms cost more than they save. With more, rounding errors come too near the tolerance.
-_CHANNELS = range(8, 1025)
+_CHANNELS = {2: range(8, 4097), 4: range(8, 257)}
 
 
 class Transforms(NamedTuple):
@@ -80,7 +80,7 @@ class Winograd(Algorithm):
         layout, window = problem.params["layout"], Window.of(problem)
         x, y = Image.of(problem.first_input, layout), Image.of(problem.output, layout)
         plain = window[:3] == ((3, 3), (1, 1), (1, 1)) and problem.params["groups"] == 1 and problem.output.dtype == F32
-        if not plain or x.c not in _CHANNELS or y.c < _CHANNELS.start:
+        if not plain or x.c not in _CHANNELS[self._tile] or y.c < _CHANNELS[self._tile].start:
             return None
         steps = Steps(problem, device)
         product = self._product(steps)

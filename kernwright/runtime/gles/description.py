@@ -85,7 +85,8 @@ def _info(display: Display) -> DeviceInfo:
         max_vector_width=4,
         native_vector_width=1,
         features=tuple(map(str, features)),
-        max_groups=min(answer(gl.GetIntegeri_v, _MAX_GROUP_COUNT, axis) % 2**32 for axis in (0, 1)),
+        # Groups fold into rows only past this limit, and so never into more rows than the second axis allows.
+        max_groups=answer(gl.GetIntegeri_v, _MAX_GROUP_COUNT, 0) % 2**32,
         max_buffers=min(answer(gl.GetIntegerv, limit) for limit in (_MAX_STORAGE_BLOCKS, _MAX_STORAGE_BINDINGS)),
         max_loop_steps=_LLVMPIPE_LOOP_STEPS if "llvmpipe" in renderer else 0,
     )
