@@ -1,0 +1,72 @@
+"""Reads ONNX's tensors, from the model itself or from a file in its folder."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from kernwright.core.dtypes import DType, HostArray
+from kernwright.core.errors import InvalidArgumentError, invalid
+
+
+def text(value: str | bytes) -> str:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
+
+
+def element_type(code: int) -> DType:
+    try:
+        dtype: DType = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    except KeyError:
+        raise invalid("an element type", code, "the number of one of ONNX's") from None
+    return dtype
+
+
+def read_tensor(tensor: Any, folder: Path) -> HostArray:
+    dtype = element_type(tensor.data_type)
+    if min(tensor.dims, default=0) < 0:
+        raise invalid(f"the shape of the weights {tensor.name!r}", tuple(tensor.dims), "no negative extent")
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        # A copy, since the model would hold on to every byte that was put into its own tensor.
+        data = _external_bytes(tensor, math.prod(tensor.dims) * dtype.itemsize, folder)
+        tensor = onnx.TensorProto(name=text(tensor.name), dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+    try:
+        return np.asarray(onnx.numpy_helper.to_array(tensor))
+    except (ValueError, TypeError):
+        shape = tuple(tensor.dims)
+        raise InvalidArgumentError(f"the data of the weights {tensor.name!r} do not fit their shape, {shape}") from None
+
+
+def _external_bytes(tensor: Any, usual_length: int, folder: Path) -> bytes:
+    entries = {entry.key: text(entry.value) for entry in tensor.external_data}
+    location = entries.get("location", "")
+    subject = f"the external data file {location!r}, with the weights {tensor.name!r},"
+    numbers = entries.get("offset", "0"), entries.get("length", str(usual_length))
+    if not all(number.isdecimal() and len(number) < 20 for number in numbers):
+        raise InvalidArgumentError(f"{subject} has an offset or a length that is not a number of bytes")
+    offset, length = map(int, numbers)
+    try:
+        path = _inside(folder, location)
+        if path is None:
+            raise InvalidArgumentError(f"{subject} is outside the model's folder, or is a link that leads out of it")
+        if not path.is_file():
+            raise InvalidArgumentError(f"{subject} is missing from the model's folder")
+        if offset + length > (size := path.stat().st_size):
+            raise InvalidArgumentError(f"{subject} is truncated: it has {size} bytes, and needs {offset + length}")
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+    except OSError as error:
+        raise InvalidArgumentError(f"{subject} cannot be read: {error.strerror}") from None
+
+
+def _inside(folder: Path, location: str) -> Path | None:
+    relative = Path(location)
+    if "\0" in location or relative.anchor or ".." in relative.parts:
+        return None
+    # Unlike Path.resolve, this does not raise on a loop of links.
+    path = Path(os.path.realpath(folder / relative))
+    return path if path.is_relative_to(os.path.realpath(folder)) else None
