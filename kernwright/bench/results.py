@@ -23,6 +23,8 @@ class Case:
     origin: str
     #: For one call: "tuned", "default", "local size" (the default at its best one), "copy", and each peer.
     seconds: dict[str, float]
+    #: Peers whose answer was wrong. Their times count all the same, so that no ratio gains by it.
+    wrong: list[str] = field(default_factory=list)
 
     @property
     def peers(self) -> list[str]:

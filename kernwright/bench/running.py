@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 
@@ -43,18 +42,17 @@ def tune_cases(problems: Sequence[Problem], device: Device, seconds: float, more
 
 
 def measure_cases(problems: Sequence[Problem], device: Device, peer_names: Sequence[str]) -> Iterator[Case]:
-    # The next references are computed meanwhile, unless that would take the cores that are being timed.
-    ahead = 0 if device.info.kind == "cpu" else 2
-    with ThreadPoolExecutor(max(ahead, 1)) as pool:
-        coming = [pool.submit(Fixture.of, problem, 1) for problem in problems[:ahead]]
-        for at, problem in enumerate(problems):
-            coming += [pool.submit(Fixture.of, later, 1) for later in problems[at + ahead : at + ahead + 1]]
-            yield _measure(
-                problem, coming.pop(0).result(), device, peer_names, quiet=lambda: [each.result() for each in coming]
-            )
+    """References are computed a few at a time, and never while something is timed."""
+    together = 1 if device.info.kind == "cpu" else 4
+    for first in range(0, len(problems), together):
+        batch = problems[first : first + together]
+        with ThreadPoolExecutor(together) as pool:
+            fixtures = list(pool.map(functools.partial(Fixture.of, seed=1), batch))
+        for problem, fixture in zip(batch, fixtures, strict=True):
+            yield _measure(problem, fixture, device, peer_names)
 
 
-def _measure(problem: Problem, fixture: Fixture, device: Device, peer_names: Sequence[str], quiet: Any) -> Case:
+def _measure(problem: Problem, fixture: Fixture, device: Device, peer_names: Sequence[str]) -> Case:
     variants, judge = Variants(problem, device.info), Judge(device, fixture)
     tuned = choose(variants)
     given = dict(zip(problem.inputs, judge.arrays, strict=False))
@@ -66,9 +64,7 @@ def _measure(problem: Problem, fixture: Fixture, device: Device, peer_names: Seq
 
     sizes = {str(config): ours(config) for config in _other_local_sizes(variants)}
     others = peers.contenders(peer_names, problem, fixture.inputs, device)
-    for name, peer in others.items():
-        _check_peer(name, peer, problem, fixture)
-    quiet()
+    wrong = [name for name, peer in others.items() if not _is_right(peer, fixture)]
     quick = time_interleaved(sizes, rounds=1)
     configs = {"tuned": tuned.config, "default": variants.default}
     configs["local size"] = min(_other_local_sizes(variants), key=lambda config: quick[str(config)])
@@ -80,7 +76,7 @@ def _measure(problem: Problem, fixture: Fixture, device: Device, peer_names: Seq
     copy, copied = fastest_copy(device, moved)
     seconds = time_interleaved({**contenders, "copy": Contender(copy, device.finish), **others})
     seconds["copy"] *= moved / copied
-    return Case(problem.config_id, moved, problem.op.flops(problem), tuned.config, tuned.origin, seconds)
+    return Case(problem.config_id, moved, problem.op.flops(problem), tuned.config, tuned.origin, seconds, wrong)
 
 
 def _other_local_sizes(variants: Variants) -> list[Config]:
@@ -89,10 +85,9 @@ def _other_local_sizes(variants: Variants) -> list[Config]:
     return [config for config in variants.configs() if {**config, "local_size": 0} == {**default, "local_size": 0}]
 
 
-def _check_peer(name: str, peer: Contender, problem: Problem, fixture: Fixture) -> None:
+def _is_right(peer: Contender, fixture: Fixture) -> bool:
     assert peer.result is not None
     got = peer.result()
     picked = np.random.default_rng(0).integers(fixture.expected.size, size=min(fixture.expected.size, _PEER_SAMPLE))
     where = np.unravel_index(picked, fixture.expected.shape)
-    if fault := mismatch(got[where], fixture.expected[where], fixture.tolerance * _PEER_SLACK):
-        raise TuningError(f"{name} computes something else than {problem.config_id}: {fault}")
+    return mismatch(got[where], fixture.expected[where], fixture.tolerance * _PEER_SLACK) is None

@@ -79,7 +79,7 @@ def unseen(small: bool) -> Iterator[Problem]:
 
 def awkward(small: bool) -> Iterator[Problem]:
     """Memory-bound operators where arithmetic or alignment gets in the way."""
-    quantized = {"input_quant": (0.02, 128), "weight_quant": (0.01, 120), "output_quant": (0.05, 100)}
+    quantized: dict[str, Any] = {"input_quant": (0.02, 128), "weight_quant": (0.01, 120), "output_quant": (0.05, 100)}
     for layout in ("NCHW", "NHWC"):
         yield _depthwise(_image((256, 144, 56, 56), layout, "u8", small), layout, **quantized)
         yield _depthwise(_image((64, 576, 33, 33), layout, "f32", small), layout, dilation=2)

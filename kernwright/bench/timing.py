@@ -28,7 +28,10 @@ def time_interleaved(contenders: Mapping[str, Contender], rounds: int = ROUNDS) 
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
+            # The first call after another library's pays for the device's switch of context.
+            _seconds(contender, 1)
             samples[name].append(_seconds(contender, CALLS))
+            contender.settle()
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
@@ -38,6 +41,4 @@ def _seconds(contender: Contender, calls: int) -> float:
     for _ in range(calls):
         call()
     contender.wait()
-    seconds = (time.perf_counter() - start) / calls
-    contender.settle()
-    return seconds
+    return (time.perf_counter() - start) / calls

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from kernwright.bench.overhead import measure_overhead
 from kernwright.bench.peers import installed_peers
 from kernwright.bench.results import Case, Results, summary
 from kernwright.bench.running import measure_cases, tune_cases
@@ -19,7 +20,7 @@ _ARITHMETIC_SUITES = ("gemm", "conv")
 
 
 @click.command()
-@click.argument("suite", type=click.Choice(list(SUITES), case_sensitive=False), metavar="SUITE")
+@click.argument("suite", type=click.Choice([*SUITES, "overhead"], case_sensitive=False), metavar="SUITE")
 @click.option("--device", help="gpu, cpu, gles, an index or a part of a name.")
 @click.option("--seconds", type=click.FloatRange(0), help="Tuning for a case; 0 for none.  [default: 10, on a CPU 30]")
 @click.option(
@@ -40,6 +41,7 @@ def bench(
     as_json: bool,
 ) -> None:
     """Tune and time a suite beside a plain copy and the installed peers: memory, unseen, awkward, gemm or conv.
+    The overhead suite times the host's share of a call.
 
     Every output is checked. Results are saved case by case, and the same command goes on where it stopped.
 
@@ -48,6 +50,9 @@ def bench(
       kernwright bench memory --only f32 --seconds 5
     """
     chosen, peer_names = get_device(device), _peer_names(peers)
+    if suite == "overhead":
+        _print_overhead(chosen, as_json)
+        return
     problems = _problems(suite, only, chosen)
     path = (
         output or database_path().with_name("bench") / f"{suite}-{''.join(filter(str.isalnum, chosen.info.key))}.json"
@@ -70,6 +75,16 @@ def bench(
     else:
         _print(results)
     click.echo(f"saved in {path}", err=True)
+
+
+def _print_overhead(device: Device, as_json: bool) -> None:
+    rows = measure_overhead(device)
+    if as_json:
+        print_json(rows)
+        return
+    ways = [way for way in rows[0] if way != "operator"]
+    headings = [f">{'' if way == 'bare_us' else '+ '}{way.removesuffix('_us')}, µs" for way in ways]
+    print_table(["operator", *headings], ([row["operator"], *(f"{row[way]:.1f}" for way in ways)] for row in rows))
 
 
 def _peer_names(given: str | None) -> list[str]:
@@ -111,7 +126,12 @@ def _row(case: Case, arithmetic: bool, against: Sequence[str]) -> list[str]:
     rate = f"{case.flops / tuned / 1e12:.3g}" if arithmetic else f"{case.bytes / tuned / 1e9:.0f}"
     name = case.config_id.rpartition("_")[0] + ("" if case.origin == "tuned" else f" ({case.origin})")
     times = [duration_text(case.seconds["default"]), duration_text(tuned)]
-    return [name, *times, rate, *(_ratio_text(other, case.ratio(other)) for other in against)]
+    return [
+        name,
+        *times,
+        rate,
+        *(_ratio_text(other, case.ratio(other)) + " (wrong)" * (other in case.wrong) for other in against),
+    ]
 
 
 def _summary_rows(cases: Sequence[Case], against: Sequence[str]) -> Iterator[list[str]]:

@@ -144,7 +144,7 @@ class Cursor:
         return self._fetch(place, width) if place else self.dialect.stored_fill(self.view, width)
 
     def pointer(self) -> tuple[str, str]:
-        """The cursor's address as a C pointer, and the test that it is inside. Outside, it points at the first element."""
+        """The address as a C pointer, and the test that it is inside. Outside, it points at the first element."""
         place = self.place({})
         if place is None:
             self.host.touch(self.view, Index(), False)
@@ -162,7 +162,7 @@ class Cursor:
 
     def place(self, point: Point) -> Place | None:
         """Where a point is, and the tests that it must pass; None if it is always outside."""
-        address, guards = self._base, []
+        address, guards = self._base, list[str]()
         for name, axis in self.view.axes.items():
             offset = point.get(name, 0)
             if (name, offset) not in self._guards:
@@ -223,9 +223,9 @@ class Cursor:
 
     def _address(self, place: Place, writes: bool) -> str:
         self.host.touch(self.view, place.address, writes)
-        if self._name is None:
-            return str(place.address)
-        return str(Index.variable(self._name, 0, 1) + (place.address - self._base))
+        address = place.address
+        written = address if self._name is None else Index.variable(self._name, 0, 1) + (address - self._base)
+        return self.dialect.address(str(written), address.constant * self.view.itemsize)
 
 
 class Block:

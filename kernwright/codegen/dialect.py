@@ -94,6 +94,10 @@ class Dialect(ABC):
     def launch_size(self, items: int, local_size: int) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
         """The grid and the local size that cover `items` work-items."""
 
+    def address(self, text: str, constant_bytes: int) -> str:
+        """An address as it is written, given how much of it is a constant."""
+        return text
+
     def binding_count(self, buffers: Sequence[View]) -> int:
         """How many of the device's buffer slots the kernel takes."""
         return len(buffers)

@@ -8,6 +8,8 @@ from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import F32, FLOATS, S32
 from kernwright.core.errors import UnsupportedError
 
+# NVIDIA's compiler was seen to misplace accesses whose constant offset is 64 MiB or more.
+_FAR_BYTES = 1 << 23
 _VECTORS = {"float": "vec", "int": "ivec", "uint": "uvec"}
 
 
@@ -88,6 +90,11 @@ class GLSL(Dialect):
     def _part_of_word(self, view: View, macro: str) -> str:
         self._array(view, "uint", 1)
         return self.helper(f"{macro}_of_{view.name}", macro, template=self.template, view=view)
+
+    def address(self, text: str, constant_bytes: int) -> str:
+        if abs(constant_bytes) < _FAR_BYTES:
+            return text
+        return f"{self.helper('far', 'far', template=self.template)}({text})"
 
     def binding_count(self, buffers: Sequence[View]) -> int:
         return sum(len(self.arrays[view.name]) for view in buffers)

@@ -4,6 +4,7 @@ That is enough to prove an access aligned, and to leave out every bounds test th
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -120,3 +121,12 @@ class Index:
             parts.append((str(abs(self.constant)), self.constant < 0))
         (first, negative), *others = parts
         return "-" * negative + first + "".join(f" {'-' if minus else '+'} {text}" for text, minus in others)
+
+
+def unflattened(position: Index, axes: Mapping[str, int]) -> dict[str, Index]:
+    """Coordinates on axes taken as one. Past their end the slowest overflows, which its bounds test finds."""
+    coordinates, inner = {}, math.prod(axes.values())
+    for at, (name, extent) in enumerate(axes.items()):
+        inner //= extent
+        coordinates[name] = position // inner % extent if at else position // inner
+    return coordinates

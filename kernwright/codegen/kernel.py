@@ -87,7 +87,7 @@ class Kernel:
         body = template.render({**spec.context, **accessors}, kernel=self, dialect=self.dialect)
         source = indented(str(macros(self.dialect.template).source(self, body)))  # type: ignore[attr-defined]
         self._check_limits()
-        arguments = tuple(Argument(kind, view.name) for view in self.buffers for kind in ("buffer", "offset"))  # type: ignore[arg-type]
+        arguments = tuple(Argument(kind, view.name) for view in self.buffers for kind in ("buffer", "offset"))
         return Launch(spec.name, source, arguments, *self.dialect.launch_size(spec.items, spec.local_size), spec.once)
 
     @property

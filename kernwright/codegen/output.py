@@ -53,4 +53,5 @@ class OutputCursor(Cursor):
         else:
             factors = [self.dialect.splat(table[0], "int", lanes.width) for table in (steps.multipliers, steps.shifts)]
         name = f"requantize_{self.dialect.type('int', lanes.width)}"
-        return f"{self.dialect.helper(name, 'requantize', steps=steps, width=lanes.width)}({', '.join([variable, *factors])})"
+        function = self.dialect.helper(name, "requantize", steps=steps, width=lanes.width)
+        return f"{function}({', '.join([variable, *factors])})"

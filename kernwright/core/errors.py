@@ -35,7 +35,7 @@ class DatabaseError(KernwrightError):
 
 def invalid(argument: str, value: object, expected: str) -> InvalidArgumentError:
     """Builds the error for a bad argument, in the one form that all of them share."""
-    shown = repr(value)
+    shown = " ".join(repr(value).split())
     if len(shown) > 80:
         shown = shown[:77] + "..."
     return InvalidArgumentError(f"{argument} is {shown}; expected {expected}")

@@ -1,6 +1,5 @@
 """Checks arguments and brings each to its one normal form, so that equal calls get equal config ids."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,7 +37,7 @@ def integer(argument: str, value: Any, lowest: int = 1) -> int:
 
 def real(argument: str, value: Any) -> float:
     value = plain(value)
-    if isinstance(value, bool) or not isinstance(value, int | float | numbers.Real) or not abs(value) <= _LARGEST_FLOAT:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) <= _LARGEST_FLOAT:
         raise invalid(argument, value, "a finite number within the range of float32")
     return float(value)
 

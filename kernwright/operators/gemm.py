@@ -18,8 +18,8 @@ from kernwright.operators.arguments import check_dtype, flag, real, require
 from kernwright.operators.buffers import output_views
 from kernwright.operators.images import EDGES
 from kernwright.operators.panels import batch_axes
-from kernwright.operators.product.form import Operand, Product
 from kernwright.operators.product.blocks import LocalBlocks
+from kernwright.operators.product.form import Operand, Product
 from kernwright.operators.product.matvec import MatrixVector
 from kernwright.operators.product.method import ByMethod
 from kernwright.operators.product.registers import RegisterTiles

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from kernwright.codegen.access import Point
+from kernwright.codegen.access import Lanes, Point
 from kernwright.codegen.grid import Grid
+from kernwright.codegen.index import unflattened
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import HostArray, unsigned
@@ -147,6 +148,46 @@ class MoveTiles(Tiled):
         return self._movement.tiling(config["vector_width"], config["run"], config["repeat"])
 
 
+class FlatMoves(Tiled):
+    """Stores run across the target's rows and planes, and each lane looks up its own source.
+
+    That keeps stores wide and aligned where rows are odd, at any size of plane.
+    """
+
+    name = "flat"
+
+    def __init__(self, movement: Movement) -> None:
+        self._movement = movement
+        names = list(movement.axes)
+        self._merged = {name: movement.axes[name] for name in names[1:]}
+        self._target = movement.target.merged(names[1:], "i") if movement.target_at is same_point else None
+
+    def tile_space(self, problem: Problem, device: DeviceInfo) -> Space | None:
+        movement = self._movement
+        if self._target is None or not knobs.lockstep(device) or movement.whole != movement.blocks:
+            return None
+        width = knobs.preferred_width(device, self._target, "i")
+        if width <= movement.aligned_run():
+            return None
+        return Space({"vector_width": knobs.vector_widths(device, width)[1:]}, {"vector_width": min(width, 4)})
+
+    def tiling(self, problem: Problem, config: Config) -> Tiling:
+        assert self._target is not None
+        movement, width = self._movement, config["vector_width"]
+        (outer, count), *_ = movement.axes.items()
+        phases = [dict(zip(movement.blocks, at, strict=True)) for at in np.ndindex(*movement.blocks.values())]
+        corner = dict.fromkeys([*movement.axes, *movement.blocks], 0)
+        context = {
+            "lanes": Lanes("i", width),
+            "phases": phases,
+            "sources": offsets(movement.source_at, [{**corner, **phase} for phase in phases], corner),
+            "source_at": lambda at: movement.source_at({**corner, **at}),
+            "coordinates": lambda position: unflattened(position, self._merged),
+        }
+        grid = Grid({outer: count, "i": math.prod(self._merged.values())}, {"i": width})
+        return Tiling("move_flat.jinja", {"x": movement.source, OUTPUT: self._target}, grid, width, context)
+
+
 class MoveOp(Op):
     """Specialises on the size of an element, not its type."""
 
@@ -166,7 +207,8 @@ class MoveOp(Op):
         tiles = MoveTiles(movement)
         staged = Staged(tiles, {"vector_width": 1, "run": 1, "repeat": 1, "local_size": 256})
         narrow = movement.aligned_run() * problem.output.itemsize < 8
-        return (staged, tiles) if narrow and knobs.is_large(device, problem.output) else (tiles, staged)
+        wide = [staged, FlatMoves(movement)]
+        return [*wide, tiles] if narrow and knobs.is_large(device, problem.output) else [tiles, *wide]
 
     def kinship(self, problem: Problem) -> Any:
         return [problem.output.itemsize, problem.params.get("layout"), self.tags(problem)]

@@ -28,7 +28,7 @@ class _Nothing(Algorithm):
 
 
 class Variants:
-    """The spaces of all of an operator's algorithms as one. A config names its algorithm, unless it is a user's kernel."""
+    """The spaces of all of an operator's algorithms as one. A built-in config names its algorithm."""
 
     def __init__(self, problem: Problem, device: DeviceInfo) -> None:
         _check_fits({**problem.inputs, "the output": problem.output}, device)
@@ -126,5 +126,5 @@ def _check_fits(tensors: Mapping[str, TensorSpec], device: DeviceInfo) -> None:
             )
     if 0 < device.memory < (total := sum(spec.nbytes for spec in tensors.values())):
         raise UnsupportedError(
-            f"the tensors are too large for {device.name}: they take {total:,} bytes, and its memory is {device.memory:,}"
+            f"the tensors are too large for {device.name}: they take {total:,} bytes of its {device.memory:,}"
         )

@@ -28,7 +28,7 @@ class Window(NamedTuple):
             window = window._replace(padding=margins("padding", padding, also="'same', 'valid', "))
         padded = window._padded(image)
         if any(
-            0 < size and room < window.span(axis)
+            size > 0 and room < window.span(axis)
             for axis, (size, room) in enumerate(zip(image[2:], padded, strict=True))
         ):
             spans = (window.span(0), window.span(1))

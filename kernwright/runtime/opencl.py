@@ -6,6 +6,7 @@ import re
 import struct
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from kernwright.core.plan import Launch, Plan
 from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
 from kernwright.runtime.backend import BUFFER_ALIGNMENT, FORKED, Address, Device, DeviceArray, Launcher, dense_spec
 from kernwright.runtime.binaries import Binaries
+from kernwright.runtime.ptx_probe import takes_ptx
 
 Array = pyopencl.array.Array
 
@@ -94,7 +96,7 @@ def _describe(device: cl.Device) -> DeviceInfo:
     if kind != "cpu" and device.local_mem_type == cl.device_local_mem_type.LOCAL:
         features.append(Feature.FAST_LOCAL_MEMORY)
     widest = _widest_vector(device)
-    return DeviceInfo(
+    info = DeviceInfo(
         api="opencl",
         name=device.name.strip(),
         vendor=device.vendor.strip(),
@@ -110,6 +112,18 @@ def _describe(device: cl.Device) -> DeviceInfo:
         native_vector_width=min(max(device.native_vector_width_float, 4), widest) if kind == "cpu" else 1,
         features=tuple(map(str, features)),
     )
+    # Only a compiler that has NVIDIA's options can have its assembler, so no other device pays for the probe.
+    if "cl_nv_compiler_options" in device.extensions and takes_ptx(info, functools.partial(_builds, device)):
+        return replace(info, features=(*info.features, str(Feature.PTX_MMA)))
+    return info
+
+
+def _builds(device: cl.Device, source: str) -> bool:
+    try:
+        cl._cl._Program(cl.Context([device]), source)._build(_OPTIONS, [device])
+    except cl.Error:
+        return False
+    return True
 
 
 class OpenCLDevice(Device):
@@ -275,7 +289,8 @@ class OpenCLDevice(Device):
         return program
 
     def _binary(self, program: Any, launch: Launch, plan: Plan) -> bytes:
-        if self.info.kind == "cpu":
+        # A user's kernel is never run on data that the user did not give: on zeros it might loop for ever.
+        if self.info.kind == "cpu" and all(argument.kind != "pointer" for argument in launch.arguments):
             self._rehearse(program, launch, plan)
         position = program.get_info(cl.program_info.DEVICES).index(self._device)
         return bytes(program.get_info(cl.program_info.BINARIES)[position])

@@ -52,7 +52,7 @@ class TuneResult:
 
 
 class _Flight(NamedTuple):
-    index: int
+    position: int
     plan: Plan
     started: float
 
@@ -187,7 +187,9 @@ class Session:
     def _collect(self, configs: list[Config], search: Search, timeout: float) -> None:
         for future in wait(self._flights, timeout, FIRST_COMPLETED).done:
             flight = self._flights.pop(future)
-            search.tell(flight.index, self._note(configs[flight.index], flight.plan.hash, future.result()).seconds)
+            search.tell(
+                flight.position, self._note(configs[flight.position], flight.plan.hash, future.result()).seconds
+            )
             # The first plans also waited for the workers and the reference.
             if self._measured > self._rig.width and future.result().status == "ok":
                 self._latencies.append(time.monotonic() - flight.started)

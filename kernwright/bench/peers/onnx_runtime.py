@@ -1,4 +1,4 @@
-"""onnxruntime on a CPU, with one small graph for each problem. Its image operators take NCHW, so NHWC pays for transposes."""
+"""onnxruntime on a CPU, one small graph for each problem. Its image operators take NCHW, so NHWC is transposed."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from kernwright.codegen.access import Lanes, Point
 from kernwright.codegen.dialect import ceil_div, round_up
 from kernwright.codegen.grid import Grid
-from kernwright.codegen.index import Index
+from kernwright.codegen.index import Index, unflattened
 from kernwright.codegen.names import Names
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.dtypes import F32
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators.product.form import Axes, Operand, Product, unflattened
+from kernwright.operators.product.form import Axes, Operand, Product
 from kernwright.operators.product.method import Method, by_cost, split_counts
 from kernwright.operators.product.steps import Steps
 
@@ -60,7 +60,7 @@ class Feed:
         return Lanes(self.product.view_axis(self.operand, axis)[0], self.width)
 
     def pieces(self, names: Names, batch: Point, first: Index, item: Index, items: int) -> list["Piece"]:
-        """A work-item's share of the block that starts at `first`. It keeps to as few positions on the side as it can."""
+        """A work-item's share of the block that starts at `first`. It keeps to few positions on the side."""
         abreast, name = math.gcd(items, self.across), self.operand.view.name
         lines, step = self.size if self.along_depth else self.depth, items // abreast
         own_line, own_place = names(f"{name}_line", item // abreast), names(f"{name}_place", item % abreast)

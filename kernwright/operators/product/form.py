@@ -1,4 +1,7 @@
-"""A sum of products by named axes: y[batches, rows, columns] is left[batches, rows, depth] times right[batches, depth, columns]."""
+"""A sum of products by named axes.
+
+y[batches, rows, columns] is the sum over the depth of left[batches, rows, depth] * right[batches, depth, columns].
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -93,12 +96,3 @@ class Product:
         return math.gcd(
             knobs.aligned_width(operand.view, name), *whole, *(Index.of(shift).multiple for shift in shifts)
         )
-
-
-def unflattened(position: Index, axes: Axes) -> dict[str, Index]:
-    """Coordinates on a group of axes taken as one. Past their end the slowest overflows, which its bounds test finds."""
-    coordinates, inner = {}, math.prod(axes.values())
-    for at, (name, extent) in enumerate(axes.items()):
-        inner //= extent
-        coordinates[name] = position // inner % extent if at else position // inner
-    return coordinates

@@ -66,7 +66,7 @@ class Steps:
         )
 
     def packed(self, product: Product, operand: Operand, cut: str, size: int) -> Operand:
-        """Copies an operand whose axes are the product's own into panels of `size` along `cut`, each one straight run."""
+        """Copies an operand whose axes are the product's own into contiguous panels of `size` along `cut`."""
         view = operand.view
         outer = {name: extent for name, extent in view.extents.items() if name != cut and name not in product.depth}
         axes = {**outer, "panel": ceil_div(view.axes[cut].extent, size), **product.depth, "lane": size}

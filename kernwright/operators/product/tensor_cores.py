@@ -19,7 +19,10 @@ _CHUNK = 8
 
 
 class TensorCores(Method):
-    """Each warp sums `rows` by `columns` values. Local memory holds `stages` steps of `depth`, copied asynchronously."""
+    """Each warp sums `rows` by `columns` values. Local memory holds `stages` steps of `depth`, copied asynchronously.
+
+    Steps up to `lookahead` beyond those are called into the cache.
+    """
 
     def space(self, product: Product, device: DeviceInfo) -> Space | None:
         if not device.has(Feature.PTX_MMA) or product.left.view.dtype != F16 or product.sizes[3] == 0:
@@ -39,7 +42,7 @@ class TensorCores(Method):
                 or depth * (height + width) > 2048 * warps * 2
             ):
                 return None
-            rate = 1500 / (1 + 10 * (rows + columns) / (rows * columns) + 4 / depth + 0.2 / (stages - 1))
+            rate = 1500 / (1 + 10 * (rows + columns) / (rows * columns) + 2 / depth + 12 / (depth * (stages - 1)))
             return group_cost(product, device, (height, width, depth), warps, config["splits"], rate)
 
         space = {
@@ -48,7 +51,8 @@ class TensorCores(Method):
             "row_warps": [1, 2, 4],
             "column_warps": [1, 2, 4],
             "depth": [16, 32, 64],
-            "stages": [2, 3, 4],
+            "stages": [2, 3, 4, 6],
+            "lookahead": [4, 0] if product.sizes[3] >= 1024 and min(product.sizes[1:3]) >= 512 else [0],
             "splits": split_counts(product, 128),
         }
         return by_cost(space, cost, slack=1.4)

@@ -1,6 +1,6 @@
 """Winograd's 3x3 convolution: transform tiles of the input, multiply at each point of the tile, and transform back.
 
-A tile of 2 by 2 outputs takes 2.25 times fewer multiplications than the plain sum, and one of 4 by 4 takes 4 times fewer.
+A tile of 2 by 2 outputs takes 2.25 times fewer multiplications than the plain sum, and one of 4 by 4, 4 times.
 """
 
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ from kernwright.operators.windows import Window
 Matrix = list[list[float]]
 
 # Where the polynomials are evaluated, besides at infinity. Points of unlike size round less than 0, ±1, ±2 do.
-_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, Fraction(1, 2), -2)}
+_POINTS: dict[int, Sequence[int | Fraction]] = {2: (0, 1, -1), 4: (0, 1, -1, Fraction(1, 2), -2)}
 # With fewer channels the transforms cost more than they save. With more, rounding errors come too near the tolerance.
 _CHANNELS = {2: range(8, 4097), 4: range(8, 257)}
 
@@ -44,7 +44,7 @@ class Transforms(NamedTuple):
 @cache
 def transforms(tile: int) -> Transforms:
     """The Toom-Cook construction for `tile` outputs of three taps."""
-    points = [Fraction(point) for point in _POINTS[tile]]
+    points = list(map(Fraction, _POINTS[tile]))
 
     def powers(count: int) -> list[list[Fraction]]:
         return [
