@@ -83,7 +83,7 @@ class Cursor:
         self.coordinates = coordinates
         self.scalar = self.dialect.lane_type(view)
         self._origin = {axis: Index.of(coordinates.get(axis, 0)) - view.origin.get(axis, 0) for axis in view.axes}
-        self._base = sum((self._origin[name] * axis.stride for name, axis in view.axes.items()), Index())
+        self._base = sum((self._origin[name] * axis.stride for name, axis in view.axes.items()), Index.of(view.start))
         self._name: str | None = None
         self._guards: dict[tuple[str, Offset], Guards | None] = {}
 
@@ -204,8 +204,8 @@ class Cursor:
 
     @property
     def outside(self) -> Lane:
-        """The value of an element that is known to be outside. A quantized fill decodes to 0."""
-        return Lane(self.dialect.literal(self.view.fill if self.view.bits else 0, self.scalar))
+        """The value of an element that is known to be outside."""
+        return Lane(self.dialect.literal(self.view.fill_value, self.scalar))
 
     def _value(self, piece: Piece) -> str:
         # Decoding stays outside the test, so that the load can be predicated and others can start before it ends.

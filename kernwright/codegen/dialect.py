@@ -40,6 +40,7 @@ class Dialect(ABC):
     barrier: str
     local_id: str
     group_id: str
+    infinity: str
 
     def __init__(self, device: DeviceInfo) -> None:
         self.device = device
@@ -103,12 +104,19 @@ class Dialect(ABC):
         return len(buffers)
 
     def literal(self, value: float, scalar: str = "float") -> str:
+        if scalar == "float" and np.isinf(value):
+            return "-" * (value < 0) + self.infinity
         if scalar == "float":
             return f"{np.float32(value)!s}f"
         return f"{int(value)}{'u' if scalar in ('uint', 'ulong') else ''}"
 
     def splat(self, value: float, scalar: str, width: int) -> str:
         return self.construct(scalar, width, [self.literal(value, scalar)])
+
+    def larger(self, left: str, right: str, width: int) -> str:
+        """The larger of two floats in each lane, and NaN where either is."""
+        name = self.helper(f"larger_{self.type('float', width)}", "larger", template=self.template, width=width)
+        return f"{name}({left}, {right})"
 
     def lane(self, variable: str, width: int, position: int) -> str:
         return variable if width == 1 else self.swizzle(variable, width, [position])
@@ -129,6 +137,8 @@ class Dialect(ABC):
     def stored_fill(self, view: View, width: int) -> str:
         """A stored piece whose every element is the view's fill."""
         scalar, count = self.stored_type(view, width)
+        if scalar == "float":
+            return self.splat(view.fill_value, scalar, count)
         per_lane = width // count
         bits = sum(view.fill << (8 * view.itemsize * position) for position in range(per_lane))
         return self.splat(bits - 256 if scalar == "char" and bits > 127 else bits, scalar, count)

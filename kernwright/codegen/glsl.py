@@ -21,6 +21,7 @@ class GLSL(Dialect):
     barrier = "memoryBarrierShared();\nbarrier();"
     local_id = "gl_LocalInvocationID.x"
     group_id = "gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x"
+    infinity = "uintBitsToFloat(0x7f800000u)"
 
     def __init__(self, device: DeviceInfo) -> None:
         super().__init__(device)

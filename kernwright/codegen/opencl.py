@@ -19,6 +19,7 @@ class OpenCL(Dialect):
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
     local_id = "get_local_id(0)"
     group_id = "get_group_id(0)"
+    infinity = "INFINITY"
 
     @property
     def _unaligned(self) -> bool:

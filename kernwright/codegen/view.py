@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from kernwright.codegen.index import Index
 from kernwright.core.dtypes import DType, unsigned
 from kernwright.core.tensor import TensorSpec
@@ -34,6 +36,8 @@ class View:
     local: bool = False
     #: The coordinates of the first element, for a view that holds a part of a tensor.
     origin: Mapping[str, Index] = field(default_factory=dict)
+    #: The elements of memory from the buffer's tensor to this view's first one, for a slice of it.
+    start: int = 0
 
     @staticmethod
     def of(name: str, spec: TensorSpec, axes: Sequence[str]) -> "View":
@@ -56,6 +60,17 @@ class View:
 
     def as_bits(self, fill: int = 0) -> "View":
         return replace(self, dtype=unsigned(self.itemsize), bits=True, fill=fill)
+
+    def filled(self, value: float) -> "View":
+        """A view of floats in which everything outside reads as this value."""
+        return replace(self, fill=int(np.array(value, self.dtype).view(unsigned(self.itemsize))))
+
+    @property
+    def fill_value(self) -> float:
+        """What the fill loads as. A quantized fill is the zero point, which decodes to 0."""
+        if self.dtype.kind == "f":
+            return float(np.array(self.fill, unsigned(self.itemsize)).view(self.dtype))
+        return self.fill if self.bits else 0
 
     def broadcast(self) -> "View":
         """Drops the axes of extent 1, so that any coordinate on them reads the one element."""
