@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernwright.core.dtypes import DType
+from kernwright.core.dtypes import DType, unsigned
 from kernwright.core.errors import invalid
 from kernwright.core.tensor import TensorSpec
 
@@ -74,6 +74,21 @@ def margins(argument: str, value: Any, also: str = "") -> Margins:
         forms = "(height, width), (top, bottom, left, right) or ((top, bottom), (left, right))"
         raise invalid(argument, value, f"{also}a whole number from 0 to 2**24, or of them {forms}")
     return sides[0], sides[1], sides[2], sides[3]
+
+
+def stored_bits(argument: str, value: Any, dtype: DType) -> int:
+    """A number as a tensor's type stores it."""
+    value = plain(value)
+    if not isinstance(value, int | float | complex):
+        raise invalid(argument, value, "a number")
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            stored = np.array([value], dtype)
+        if dtype.kind in "iub" and stored[0].item() != value:
+            raise ValueError
+    except (ValueError, TypeError, OverflowError, FloatingPointError):
+        raise invalid(argument, value, f"a value that {dtype.name} can hold") from None
+    return int(stored.view(unsigned(dtype.itemsize))[0])
 
 
 def require(argument: str, spec: TensorSpec | None) -> TensorSpec:

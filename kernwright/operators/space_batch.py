@@ -7,11 +7,11 @@ import numpy as np
 
 from kernwright.codegen.access import Point
 from kernwright.codegen.view import View
-from kernwright.core.dtypes import DType, HostArray, unsigned
+from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import invalid
 from kernwright.core.problem import OUTPUT, Pick, Problem
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators.arguments import Margins, Pair, check_movable, margins, pair, pair_tag, plain
+from kernwright.operators.arguments import Margins, Pair, check_movable, margins, pair, pair_tag, stored_bits
 from kernwright.operators.images import EDGES, Image, axes_of, checked_image, example_image, from_nchw, to_nchw
 from kernwright.operators.movement import EXAMPLE_TYPES, Movement, MoveOp, same_point
 
@@ -36,7 +36,12 @@ class SpaceToBatch(MoveOp):
             raise invalid("block", (rows, columns), f"a divisor of the size of x with its padding, {(height, width)}")
         output = Image(image.n * rows * columns, image.c, height // rows, width // columns)
         params = {"layout": layout, "block": (rows, columns), "padding": (top, bottom, left, right)}
-        return Problem(self, {"x": x}, output.spec(layout, x.dtype), {**params, "fill": _bits(zero_point, x.dtype)})
+        return Problem(
+            self,
+            {"x": x},
+            output.spec(layout, x.dtype),
+            {**params, "fill": stored_bits("zero_point", zero_point, x.dtype)},
+        )
 
     def rearranged(self, problem: Problem, bits: HostArray) -> HostArray:
         (rows, columns), (top, bottom, left, right) = problem.params["block"], problem.params["padding"]
@@ -122,18 +127,3 @@ def _movement(space: View, batch: View, block: Pair, margin: Margins, to_batch: 
     if to_batch:
         return Movement(space, batch, axes, blocks, in_space, same_point, planes)
     return Movement(batch, space, axes, blocks, same_point, in_space, planes)
-
-
-def _bits(zero_point: Any, dtype: DType) -> int:
-    """The zero point as the tensor's type stores it."""
-    value = plain(zero_point)
-    if not isinstance(value, int | float | complex):
-        raise invalid("zero_point", value, "a number")
-    try:
-        with np.errstate(all="raise", under="ignore"):
-            stored = np.array([value], dtype)
-        if dtype.kind in "iub" and stored[0].item() != value:
-            raise ValueError
-    except (ValueError, TypeError, OverflowError, FloatingPointError):
-        raise invalid("zero_point", value, f"a value that {dtype.name} can hold") from None
-    return int(stored.view(unsigned(dtype.itemsize))[0])

@@ -19,13 +19,19 @@ class Window(NamedTuple):
     padding: Margins
 
     @staticmethod
-    def checked(image: Image, kernel: Pair, stride: Any, dilation: Any, padding: Any) -> "Window":
+    def parsed(image: Image, kernel: Pair, stride: Any, dilation: Any, padding: Any) -> "Window":
         window = Window(kernel, pair("stride", stride), pair("dilation", dilation), (0, 0, 0, 0))
         mode = padding.lower() if isinstance(padding, str) else None
         if mode == "same":
             window = window._replace(padding=(*window._same(image.h, 0), *window._same(image.w, 1)))
         elif mode != "valid":
             window = window._replace(padding=margins("padding", padding, also="'same', 'valid', "))
+        return window
+
+    @staticmethod
+    def checked(image: Image, kernel: Pair, stride: Any, dilation: Any, padding: Any) -> "Window":
+        """A window that also fits in the padded image."""
+        window = Window.parsed(image, kernel, stride, dilation, padding)
         padded = window._padded(image)
         if any(
             size > 0 and room < window.span(axis)
