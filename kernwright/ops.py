@@ -17,6 +17,8 @@ __all__ = list(REGISTRY)
 Tensor = Any
 #: An int, (height, width), or for padding four numbers or two pairs. A list or an integer array will do for a tuple.
 Sizes = Any
+#: Whole numbers: axes, or one number for each axis.
+Integers = Any
 #: None, "relu", "relu6", "sigmoid", "silu", "hardswish", ("clamp", low, high) or ("leaky_relu", slope).
 Activation = Any
 #: (scale, zero_point)
@@ -176,3 +178,143 @@ def conv2d(
     window = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     params = {**window, "activation": activation, "layout": layout}
     return call(REGISTRY["conv2d"], (x, weights, bias, residual), params, out, device)
+
+
+@_operator
+def pool2d(
+    x: Tensor,
+    *,
+    kernel: Sizes,
+    kind: str = "max",
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    count_padding: bool = False,
+    layout: str = "NCHW",
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """The "max" or the "average" of each window. Padding is left out, unless `count_padding` counts it as zeros."""
+    params = {
+        "kernel": kernel,
+        "kind": kind,
+        "stride": stride,
+        "padding": padding,
+        "dilation": dilation,
+        "ceil_mode": ceil_mode,
+        "count_padding": count_padding,
+        "layout": layout,
+    }
+    return call(REGISTRY["pool2d"], (x,), params, out, device)
+
+
+@_operator
+def elementwise(
+    a: Tensor,
+    b: Tensor = None,
+    *,
+    function: str,
+    scale: float = 1.0,
+    shift: float = 0.0,
+    activation: Activation = None,
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """activation(function(a, b) * scale + shift), with NumPy's broadcasting. `out` may be a or b."""
+    params = {"function": function, "scale": scale, "shift": shift, "activation": activation}
+    return call(REGISTRY["elementwise"], (a, b), params, out, device)
+
+
+@_operator
+def reduce_mean(
+    x: Tensor, *, axes: Integers, keepdims: bool = True, out: Tensor = None, device: DeviceLike = None
+) -> Tensor:
+    """The mean over `axes`, which stay with extent 1 if `keepdims`."""
+    return call(REGISTRY["reduce_mean"], (x,), {"axes": axes, "keepdims": keepdims}, out, device)
+
+
+@_operator
+def softmax(x: Tensor, *, axis: int = -1, out: Tensor = None, device: DeviceLike = None) -> Tensor:
+    """exp(x) / sum(exp(x)) along an axis, without overflow."""
+    return call(REGISTRY["softmax"], (x,), {"axis": axis}, out, device)
+
+
+@_operator
+def resize(
+    x: Tensor,
+    *,
+    size: Sizes,
+    mode: str = "nearest",
+    coordinates: str = "half_pixel",
+    rounding: str = "round_prefer_floor",
+    scales: Any = None,
+    layout: str = "NCHW",
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """Scales an image to `size`, by the "nearest" pixel or "linear" interpolation, as ONNX's Resize does."""
+    params = {
+        "size": size,
+        "mode": mode,
+        "coordinates": coordinates,
+        "rounding": rounding,
+        "scales": scales,
+        "layout": layout,
+    }
+    return call(REGISTRY["resize"], (x,), params, out, device)
+
+
+@_operator
+def depth_to_space(
+    x: Tensor, *, block: Sizes, order: str = "dcr", layout: str = "NCHW", out: Tensor = None, device: DeviceLike = None
+) -> Tensor:
+    """Spreads channels over blocks of pixels. It undoes `reorg` in the order "dcr" or "crd"."""
+    return call(REGISTRY["depth_to_space"], (x,), {"block": block, "order": order, "layout": layout}, out, device)
+
+
+@_operator
+def transpose(x: Tensor, *, axes: Integers, out: Tensor = None, device: DeviceLike = None) -> Tensor:
+    """A copy whose axis i is axis axes[i] of x."""
+    return call(REGISTRY["transpose"], (x,), {"axes": axes}, out, device)
+
+
+@_operator
+def slice(
+    x: Tensor,
+    *,
+    starts: Integers,
+    stops: Integers,
+    steps: Integers = None,
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """A copy of x[start:stop:step], with one of each for every axis."""
+    return call(REGISTRY["slice"], (x,), {"starts": starts, "stops": stops, "steps": steps}, out, device)
+
+
+@_operator
+def pad(
+    x: Tensor,
+    *,
+    before: Integers,
+    after: Integers,
+    mode: str = "constant",
+    value: float = 0,
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """Pads each axis as numpy.pad does, in the mode "constant", "reflect" or "edge"."""
+    return call(REGISTRY["pad"], (x,), {"before": before, "after": after, "mode": mode, "value": value}, out, device)
+
+
+@_operator
+def concat(a: Tensor, b: Tensor, *, axis: int, out: Tensor = None, device: DeviceLike = None) -> Tensor:
+    """a, and then b, along an axis."""
+    return call(REGISTRY["concat"], (a, b), {"axis": axis}, out, device)
+
+
+@_operator
+def cast(x: Tensor, *, dtype: Any, out: Tensor = None, device: DeviceLike = None) -> Tensor:
+    """Converts between f32 and f16."""
+    return call(REGISTRY["cast"], (x,), {"dtype": dtype}, out, device)

@@ -24,6 +24,17 @@ CALLS = {
     "transpose1xw": ({"b": (6, 5)}, {}),
     "gemm": ({"a": (6, 6), "b": (6, 6), "c": (6, 6)}, {}),
     "conv2d": ({"x": IMAGE, "weights": (4, 4, 3, 3), "bias": (4,), "residual": IMAGE}, {"padding": 1}),
+    "pool2d": ({"x": IMAGE}, {"kernel": 3, "stride": 2, "padding": 1}),
+    "elementwise": ({"a": IMAGE, "b": (4, 1, 1)}, {"function": "mul"}),
+    "reduce_mean": ({"x": IMAGE}, {"axes": (2, 3)}),
+    "softmax": ({"x": IMAGE}, {}),
+    "resize": ({"x": IMAGE}, {"size": (7, 4)}),
+    "depth_to_space": ({"x": IMAGE}, {"block": 2}),
+    "transpose": ({"x": IMAGE}, {"axes": (0, 2, 3, 1)}),
+    "slice": ({"x": IMAGE}, {"starts": (0, 1, 0, -1), "stops": (2, 3, 6, 0), "steps": (1, 1, 2, -1)}),
+    "pad": ({"x": IMAGE}, {"before": (0, 0, 1, 1), "after": (0, 0, 0, 2)}),
+    "concat": ({"a": IMAGE, "b": (2, 1, 6, 6)}, {"axis": 1}),
+    "cast": ({"x": IMAGE}, {"dtype": "f32"}),
 }
 
 

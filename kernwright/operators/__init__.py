@@ -4,11 +4,19 @@ from kernwright.core.errors import invalid
 from kernwright.core.problem import Op
 from kernwright.operators.batch_norm import BatchNorm
 from kernwright.operators.conv import Conv2d
+from kernwright.operators.depth_to_space import DepthToSpace
 from kernwright.operators.depthwise import DepthwiseConv2d
+from kernwright.operators.elementwise import Cast, Elementwise
 from kernwright.operators.gemm import Gemm
 from kernwright.operators.lrn import Lrn
+from kernwright.operators.mean import ReduceMean
+from kernwright.operators.pad import Pad
 from kernwright.operators.panels import Interleave4x4, Transpose1xW
+from kernwright.operators.pool import Pool2d
+from kernwright.operators.reindexing import Concat, Slice, Transpose
 from kernwright.operators.reorg import Reorg
+from kernwright.operators.resize import Resize
+from kernwright.operators.softmax import Softmax
 from kernwright.operators.space_batch import BatchToSpace, SpaceToBatch
 
 REGISTRY: dict[str, Op] = {
@@ -24,6 +32,17 @@ REGISTRY: dict[str, Op] = {
         Transpose1xW(),
         Gemm(),
         Conv2d(),
+        Pool2d(),
+        Elementwise(),
+        ReduceMean(),
+        Softmax(),
+        Resize(),
+        DepthToSpace(),
+        Transpose(),
+        Slice(),
+        Pad(),
+        Concat(),
+        Cast(),
     )
 }
 
