@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kernwright.core.dtypes import FLOATS, HostArray
-from kernwright.core.errors import invalid
+from kernwright.core.errors import UnsupportedError, invalid
 from kernwright.graph.ir import Value
 from kernwright.graph.onnx_import.builder import Builder
 from kernwright.graph.onnx_import.converters import Fixed, converts, integers
@@ -68,9 +68,16 @@ def _number(value: Value) -> float | None:
     return float(value.data.item()) if np.isfinite(value.data).all() else None
 
 
-@converts("Add", "Sub", "Mul", "Div", "PRelu")
+@converts("Add", "Sub", "Mul", "Div")
 def _binary(build: Builder, a: Value, b: Value) -> Value:
     return binary(build, build.step.op.lower(), a, b)
+
+
+@converts("PRelu")
+def _prelu(build: Builder, x: Value, slope: Value) -> Value:
+    if build.opset < 7:
+        raise UnsupportedError("it is supported from opset 7, before which its slope broadcast by another rule")
+    return binary(build, "prelu", x, slope)
 
 
 @converts("Pow")

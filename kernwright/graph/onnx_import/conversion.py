@@ -33,8 +33,7 @@ def convert(model: Model, shapes: Any) -> Graph:
             conversion.obstacles.setdefault(f"an input is {kind}; expected float32 or float16", []).append(entry.name)
         elif entry.name in known:
             conversion.values[entry.name] = Value(entry.name, known[entry.name], entry.dtype)
-    for step in model.steps:
-        conversion.add(step)
+    conversion.add_all(model)
     if conversion.obstacles:
         raise UnsupportedError(_report(model, conversion.obstacles))
     if unknown_shape:
@@ -49,13 +48,39 @@ class _Conversion:
 
     def __init__(self, model: Model) -> None:
         self.builder = Builder(model)
-        self.values = {name: Value(name, data.shape, data.dtype, data) for name, data in model.weights.items()}
+        self.values: dict[str, Value] = {}
         #: The names of the nodes that have each fault.
         self.obstacles: dict[str, list[str]] = {}
         self._varying = {entry.name for entry in model.inputs}
-        self._used = {*model.outputs, *(name for step in model.steps for name in step.inputs if name)}
+        self._used = set(_reads(model))
 
-    def add(self, step: Step) -> None:
+    def add_all(self, model: Model) -> None:
+        self.values.update({name: Value(name, data.shape, data.dtype, data) for name, data in model.weights.items()})
+        for step in model.steps:
+            (self._add_if if step.op == "If" else self._add)(step)
+
+    def _add_if(self, step: Step) -> None:
+        """PyTorch's old exporter branches on shapes, as when it squeezes an axis. Only the branch taken is kept."""
+        name = step.inputs[0] if step.inputs else ""
+        condition = self.values[name].data if name in self.values else None
+        branch = step.attributes.get("then_branch" if condition is None or condition.all() else "else_branch")
+        if not (name and isinstance(branch, Model) and not branch.inputs and len(branch.outputs) == len(step.outputs)):
+            self._blame(step, ["it needs a condition, and two branches with its number of outputs"])
+        elif name in self._varying:
+            self._blame(step, ["its condition must be a constant, or follow from shapes and constants"])
+            self._varying.update(filter(None, step.outputs))
+        elif condition is not None:
+            outside, varying = dict(self.values), set(self._varying)
+            self.add_all(branch)
+            ends = list(zip(step.outputs, branch.outputs, strict=True))
+            self.values = outside | {outer: self.values[inner] for outer, inner in ends if inner in self.values}
+            self._varying = varying | {outer for outer, inner in ends if outer and inner in self._varying}
+
+    def _blame(self, step: Step, faults: list[str]) -> None:
+        for fault in faults:
+            self.obstacles.setdefault(f"{_printable(step.op)}: {fault}", []).append(step.name)
+
+    def _add(self, step: Step) -> None:
         faults = list(self._faults(step))
         if not faults and all(name in self.values for name in step.inputs if name):
             try:
@@ -65,8 +90,7 @@ class _Conversion:
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
                 # An attribute or a constant may be of any type and length.
                 faults.append(f"its inputs and attributes are not valid ({error})")
-        for fault in faults:
-            self.obstacles.setdefault(f"{_printable(step.op)}: {fault}", []).append(step.name)
+        self._blame(step, faults)
         if step.op not in _OF_SHAPE and self._varying.intersection(step.inputs):
             results = {name: self.values.get(name) for name in step.outputs if name}
             self._varying.update(name for name, value in results.items() if value is None or value.data is None)
@@ -89,8 +113,8 @@ class _Conversion:
                 yield f"its input {parameter.name!r} must be a constant, or follow from shapes and constants"
         if step.op != "Split" and self._used.intersection(step.outputs[1:]):
             yield "only its first output is supported"
-        if layers.spatial_rank(step, self.values) > 2:
-            yield "only 1-D and 2-D windows are supported"
+        if step.op == "Conv" and layers.spatial_rank(step, self.values) > 2:
+            yield "only 1-D and 2-D convolutions are supported"
 
     def _convert(self, step: Step) -> None:
         arguments: list[Any] = [self.values[name] if name else None for name in step.inputs]
@@ -101,6 +125,15 @@ class _Conversion:
         results = CONVERTERS[step.op](self.builder, *arguments, **step.attributes)
         for name, value in zip(step.outputs, [results] if isinstance(results, Value) else results, strict=False):
             self.values[name] = self.builder.named(value, name)
+
+
+def _reads(model: Model) -> Iterator[str]:
+    yield from model.outputs
+    for step in model.steps:
+        yield from filter(None, step.inputs)
+        for branch in step.attributes.values():
+            if isinstance(branch, Model):
+                yield from _reads(branch)
 
 
 @cache

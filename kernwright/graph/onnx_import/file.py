@@ -1,34 +1,30 @@
 """From a file to a Model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from kernwright.core.errors import InvalidArgumentError, UnsupportedError
 from kernwright.graph.onnx_import.model import Input, Model, Step
 from kernwright.graph.onnx_import.tensors import element_type, read_tensor, text
 
 _OWN_DOMAINS = ("", "ai.onnx")
-#: Before it, arithmetic broadcast by other rules.
-_OLDEST_OPSET = 7
 #: Protobuf's own limit.
 _LARGEST_FILE = 2**31
 
 
 def read_model(path: Path) -> Model:
     proto = _parsed(path)
-    opset = next((entry.version for entry in proto.opset_import if entry.domain in _OWN_DOMAINS), _OLDEST_OPSET)
-    if opset < _OLDEST_OPSET:
-        raise UnsupportedError(f"{path} has opset {opset}; the oldest that is supported is {_OLDEST_OPSET}")
+    opset = next((entry.version for entry in proto.opset_import if entry.domain in _OWN_DOMAINS), 1)
     if proto.graph.sparse_initializer:
         raise UnsupportedError(f"{path} has sparse weights, which are not supported")
     try:
-        return _model(path, opset, _inlined(proto).graph)
+        return _model(path, opset, _inlined(proto).graph, set())
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{path} cannot be read: {error}") from None
 
@@ -58,14 +54,17 @@ def _inlined(proto: Any) -> Any:
         raise InvalidArgumentError(f"its functions are not valid ({error})") from None
 
 
-def _model(path: Path, opset: int, graph: Any) -> Model:
+def _model(path: Path, opset: int, graph: Any, outer: set[str]) -> Model:
+    """A subgraph may also read the `outer` tensors, those of the graphs around it."""
     stored = {text(tensor.name): tensor for tensor in graph.initializer}
     # Old exporters list every weight among the inputs.
     inputs = tuple(_input(entry) for entry in graph.input if text(entry.name) not in stored)
     outputs = tuple(text(entry.name) for entry in graph.output)
-    nodes = _needed(list(graph.node), outputs, {*stored, *(entry.name for entry in inputs)})
-    steps = tuple(_step(node, path.parent) for node in nodes)
-    used = {*outputs, *(name for step in steps for name in step.inputs)}
+    given = {*stored, *(entry.name for entry in inputs)}
+    nodes = _needed(list(graph.node), outputs, given, outer)
+    scope = outer | given | {text(name) for node in nodes for name in node.output}
+    steps = tuple(_step(node, path.parent, lambda inner: _model(path, opset, inner, scope)) for node in nodes)
+    used = {*outputs, *(name for node in nodes for name in (*map(text, node.input), *_captured(node)))}
     weights = {name: read_tensor(tensor, path.parent) for name, tensor in stored.items() if name in used}
     return Model(str(path), opset, inputs, outputs, weights, steps)
 
@@ -80,7 +79,7 @@ def _input(entry: Any) -> Input:
     return Input(text(entry.name), dtype, dimensions if tensor.HasField("shape") else None)
 
 
-def _needed(nodes: list[Any], outputs: tuple[str, ...], given: set[str]) -> list[Any]:
+def _needed(nodes: list[Any], outputs: tuple[str, ...], given: set[str], outer: set[str]) -> list[Any]:
     """The nodes that the outputs depend on, in the file's order if they can run in it."""
     makers: dict[str, int] = {}
     for index, node in enumerate(nodes):
@@ -92,11 +91,11 @@ def _needed(nodes: list[Any], outputs: tuple[str, ...], given: set[str]) -> list
     waiting = list(outputs)
     while waiting:
         name = waiting.pop()
-        if name not in makers and name not in given:
+        if name not in makers and name not in given and name not in outer:
             raise InvalidArgumentError(f"the tensor {name!r} is used, but nothing defines it")
         if name in makers and makers[name] not in needs:
             node = nodes[makers[name]]
-            reads = [*filter(None, map(text, node.input)), *(inner for inner in _captured(node) if inner in makers)]
+            reads = [*filter(None, map(text, node.input)), *_captured(node)]
             needs[makers[name]] = [makers[read] for read in reads if read in makers]
             waiting += reads
     if all(earlier < index for index, before in needs.items() for earlier in before):
@@ -108,25 +107,30 @@ def _needed(nodes: list[Any], outputs: tuple[str, ...], given: set[str]) -> list
 
 
 def _captured(node: Any) -> Iterator[str]:
-    """What the branches of an If or the body of a Loop read."""
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from map(text, inner.input)
-            yield from _captured(inner)
+    """What the branches of an If or the body of a Loop read from outside."""
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {entry.name for entry in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        reads = [name for inner in graph.node for name in (*inner.input, *_captured(inner))]
+        yield from (
+            text(name) for name in (*reads, *(entry.name for entry in graph.output)) if name and name not in own
+        )
 
 
-def _step(node: Any, folder: Path) -> Step:
+def _step(node: Any, folder: Path, subgraph: Callable[[Any], Model]) -> Step:
     op = text(node.op_type) if node.domain in _OWN_DOMAINS else f"{text(node.domain)}.{text(node.op_type)}"
     inputs, outputs = tuple(map(text, node.input)), tuple(map(text, node.output))
-    attributes = {text(attribute.name): _attribute(attribute, folder) for attribute in node.attribute}
+    attributes = {text(attribute.name): _attribute(attribute, folder, subgraph) for attribute in node.attribute}
     return Step(text(node.name) or next(filter(None, outputs)), op, inputs, outputs, attributes)
 
 
-def _attribute(attribute: Any, folder: Path) -> Any:
+def _attribute(attribute: Any, folder: Path, subgraph: Callable[[Any], Model]) -> Any:
     try:
         value = onnx.helper.get_attribute_value(attribute)
     except ValueError:
         raise InvalidArgumentError(f"the attribute {attribute.name!r} has no value") from None
     if isinstance(value, onnx.TensorProto):
         return read_tensor(value, folder)
+    if isinstance(value, onnx.GraphProto):
+        return subgraph(value)
     return text(value) if isinstance(value, bytes) else value

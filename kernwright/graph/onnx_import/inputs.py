@@ -12,7 +12,8 @@ def input_shapes(inputs: Sequence[Input], shapes: Any) -> dict[str, tuple[int, .
     if not isinstance(shapes, Mapping | None):
         raise invalid("shapes", shapes, "a mapping from the names of inputs to their shapes")
     by_name = {entry.name: entry for entry in inputs}
-    given, symbols = {}, {}
+    given = {}
+    symbols: dict[int | str, int] = {}
     for name, shape in (shapes or {}).items():
         if name not in by_name:
             raise invalid("a name in shapes", name, f"one of the model's inputs: {', '.join(map(repr, by_name))}")

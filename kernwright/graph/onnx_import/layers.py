@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from kernwright.core.dtypes import F32
 from kernwright.core.errors import invalid
@@ -16,8 +16,8 @@ _AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 
 def spatial_rank(step: Step, values: Mapping[str, Value]) -> int:
-    """The axes of a step's window, as far as that can be told without the shape of its input."""
-    if step.op == "Conv" and len(step.inputs) > 1 and step.inputs[1] in values:
+    """The axes of a Conv's window, as far as that can be told without the shape of its input."""
+    if len(step.inputs) > 1 and step.inputs[1] in values:
         return len(values[step.inputs[1]].shape) - 2
     kernel = step.attributes.get("kernel_shape")
     return len(kernel) if isinstance(kernel, list) else 0
@@ -30,30 +30,40 @@ def _planar(build: Builder, x: Value) -> Value:
     return build.reshape(x, (*x.shape[:2], math.prod(x.shape[2:-1]), math.prod(x.shape[2:][-1:])))
 
 
-def _window(
-    x: Value, kernel: Sequence[int], auto_pad: str, pads: Any, strides: Any, dilations: Any
-) -> dict[str, tuple[int, ...]]:
-    """The stride, dilation and padding of the same window over `_planar(x)`."""
+class _Axis(NamedTuple):
+    """How a window moves along one axis. By default it leaves the axis as it is."""
+
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    def same(self, size: int, lower: bool) -> "_Axis":
+        total = max((size - 1) // self.stride * self.stride + (self.kernel - 1) * self.dilation + 1 - size, 0)
+        return self._replace(before=(total + lower) // 2, after=(total + (not lower)) // 2)
+
+
+def _axes(x: Value, kernel: Sequence[int], auto_pad: str, pads: Any, strides: Any, dilations: Any) -> list[_Axis]:
     rank = len(kernel)
-    if rank not in (1, 2) or len(x.shape) != rank + 2:
+    if rank == 0 or len(x.shape) != rank + 2:
         raise invalid("the shape of the input", x.shape, f"a batch, channels and the axes of the kernel {kernel}")
     strides, dilations = integers(strides) or [1] * rank, integers(dilations) or [1] * rank
     pads = (integers(pads) if auto_pad == "NOTSET" else []) or [0] * 2 * rank
     if (len(strides), len(dilations), len(pads)) != (rank, rank, 2 * rank) or min(strides) < 1:
         raise invalid("strides, dilations and pads", (strides, dilations, pads), f"those of a {rank}-D window")
+    axes = list(map(_Axis, kernel, strides, dilations, pads[:rank], pads[rank:]))
     if auto_pad.startswith("SAME"):
-        for axis, size in enumerate(x.shape[2:]):
-            total = max(
-                (size - 1) // strides[axis] * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1 - size, 0
-            )
-            pads[axis] = (total + (auto_pad == "SAME_LOWER")) // 2
-            pads[axis + rank] = total - pads[axis]
-    sides = [side for axis in range(rank) for side in pads[axis::rank]]
-    return {"stride": (1, *strides)[-2:], "dilation": (1, *dilations)[-2:], "padding": (0, 0, *sides)[-4:]}
+        return [axis.same(size, auto_pad == "SAME_LOWER") for axis, size in zip(axes, x.shape[2:], strict=True)]
+    return axes
 
 
-def _with_rank_of(build: Builder, x: Value, image: Value) -> Value:
-    return image if len(x.shape) == 4 else build.reshape(image, (*image.shape[:2], image.shape[3]))
+def _window(rows: _Axis, columns: _Axis) -> dict[str, tuple[int, ...]]:
+    return {
+        "stride": (rows.stride, columns.stride),
+        "dilation": (rows.dilation, columns.dilation),
+        "padding": (rows.before, rows.after, columns.before, columns.after),
+    }
 
 
 @converts("Conv")
@@ -72,9 +82,10 @@ def _conv(
 ) -> Value:
     if kernel_shape and tuple(kernel_shape) != weights.shape[2:]:
         raise invalid("kernel_shape", kernel_shape, f"that of the weights, {weights.shape[2:]}")
-    window = _window(x, weights.shape[2:], auto_pad, pads, strides, dilations)
+    axes = _axes(x, weights.shape[2:], auto_pad, pads, strides, dilations)
     inputs = {"x": _planar(build, x), "weights": _planar(build, weights), "bias": bias}
-    return _with_rank_of(build, x, build.call("conv2d", inputs, groups=group, **window))
+    y = build.call("conv2d", inputs, groups=group, **_window(*[_Axis(), *axes][-2:]))
+    return build.reshape(y, (*y.shape[:2], *y.shape[-len(axes) :]))
 
 
 @converts("MaxPool", "AveragePool")
@@ -91,14 +102,28 @@ def _pool(
     storage_order: int = 0,
     strides: Any = None,
 ) -> Value:
+    axes = _axes(x, kernel_shape, auto_pad, pads, strides, dilations)
     params = {
-        **_window(x, kernel_shape, auto_pad, pads, strides, dilations),
-        "kernel": (1, *kernel_shape)[-2:],
         "kind": "max" if build.step.op == "MaxPool" else "average",
         "ceil_mode": bool(ceil_mode) and not auto_pad.startswith("SAME"),
         "count_padding": bool(count_include_pad),
     }
-    return _with_rank_of(build, x, build.call("pool2d", {"x": _planar(build, x)}, **params))
+    if len(axes) == 2:
+        return build.call("pool2d", {"x": x}, kernel=tuple(kernel_shape), **_window(*axes), **params)
+    # PyTorch spells its LRN with a 3-D pool.
+    for index, axis in enumerate(axes, 2):
+        x = _pool_along(build, x, index, axis, **params)
+    return x
+
+
+def _pool_along(build: Builder, x: Value, index: int, axis: _Axis, **params: Any) -> Value:
+    """The maximum or the mean over a box can be taken one axis at a time."""
+    if axis == _Axis():
+        return x
+    before, after = x.shape[:index], x.shape[index + 1 :]
+    image = build.reshape(x, (1, math.prod(before), x.shape[index], math.prod(after)))
+    y = build.call("pool2d", {"x": image}, kernel=(axis.kernel, 1), **_window(axis, _Axis()), **params)
+    return build.reshape(y, (*before, y.shape[2], *after))
 
 
 @converts("Gemm")
@@ -113,8 +138,10 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    inputs = {"a": a, "b": b, "c": c if beta else None}
-    return build.call("gemm", inputs, alpha=alpha, beta=beta or 1.0, trans_a=bool(transA), trans_b=bool(transB))
+    vector = len(a.shape) == 1 and not transA
+    inputs = {"a": build.reshape(a, (1, *a.shape)) if vector else a, "b": b, "c": c if beta else None}
+    y = build.call("gemm", inputs, alpha=alpha, beta=beta or 1.0, trans_a=bool(transA), trans_b=bool(transB))
+    return build.reshape(y, y.shape[1:]) if vector else y
 
 
 @converts("MatMul")
@@ -160,9 +187,7 @@ def _largest(build: Builder, x: Value, axes: Sequence[int]) -> Value:
     if len(x.shape) == 4 and sorted(axes) == [2, 3]:
         return build.call("pool2d", {"x": x}, kernel=x.shape[2:], kind="max")
     for axis in axes:
-        before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        image = build.reshape(x, (1, math.prod(before), extent, math.prod(after)))
-        x = build.reshape(build.call("pool2d", {"x": image}, kernel=(extent, 1), kind="max"), (*before, 1, *after))
+        x = _pool_along(build, x, axis, _Axis(x.shape[axis]), kind="max")
     return x
 
 

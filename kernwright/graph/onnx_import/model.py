@@ -16,6 +16,7 @@ class Step:
     op: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    #: A tensor is an array, and a subgraph a Model.
     attributes: Mapping[str, Any]
 
 

@@ -137,16 +137,21 @@ def _pad(
     if len(pads) != 2 * len(axes):
         raise invalid("pads", pads, f"two numbers for each of {len(axes)} axes")
     sides = {axis: pads[index :: len(axes)] for index, axis in enumerate(axes)}
-    # Negative padding crops.
-    cropped = {axis: range(max(-low, 0), x.shape[axis] + min(high, 0)) for axis, (low, high) in sides.items()}
-    if any(kept.start > kept.stop for kept in cropped.values()):
-        raise invalid("pads", pads, f"to crop no more than there is of {x.shape}")
-    x = build.slice(x, cropped)
     before, after = (tuple(max(sides.get(axis, (0, 0))[end], 0) for axis in range(rank)) for end in (0, 1))
-    if not any(before + after):
-        return x
-    fill = np.asarray(value).item() if mode == "constant" and value is not None and np.size(value) else 0
-    return build.call("pad", {"x": x}, before=before, after=after, mode=mode, value=fill)
+    # Negative padding crops. A border that is copied comes from what is left, and a constant one may itself be cropped.
+    if mode != "constant":
+        x = _cropped(build, x, sides)
+    if any(before + after):
+        fill = np.asarray(value).item() if mode == "constant" and value is not None and np.size(value) else 0
+        x = build.call("pad", {"x": x}, before=before, after=after, mode=mode, value=fill)
+    return _cropped(build, x, sides) if mode == "constant" else x
+
+
+def _cropped(build: Builder, x: Value, sides: dict[int, list[int]]) -> Value:
+    ranges = {axis: range(max(-low, 0), x.shape[axis] + min(high, 0)) for axis, (low, high) in sides.items()}
+    if any(kept.start > kept.stop for kept in ranges.values()):
+        raise invalid("pads", sides, f"to crop no more than there is of {x.shape}")
+    return build.slice(x, ranges)
 
 
 @converts("SpaceToDepth", "DepthToSpace")
