@@ -8,7 +8,8 @@ from kernwright.core.digest import digest
 from kernwright.core.tensor import TensorSpec
 
 #: scratch is rewritten by each call, prepared is written once from constant inputs, a table's values are in the plan.
-Role = Literal["input", "output", "scratch", "prepared", "table"]
+#: Only a network has weights, whose values come with the plan, and views, which lie in another buffer's memory.
+Role = Literal["input", "output", "scratch", "prepared", "table", "weights", "view"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,9 @@ class Buffer:
     role: Role
     spec: TensorSpec
     values: tuple[int, ...] = ()
+    #: For a view: the buffer that it lies in, and the byte there at which its first element is.
+    base: str = ""
+    start: int = 0
 
 
 @dataclass(frozen=True)

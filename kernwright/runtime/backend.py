@@ -125,6 +125,15 @@ class Device(ABC):
     def _launchers(self, plan: Plan, binaries: Binaries | None) -> list[Launcher]:
         """Builds a plan's kernels, or loads them from `binaries`, where it leaves those that were missing."""
 
+    def _chain(self, launchers: Sequence[Launcher]) -> Callable[[], None]:
+        """Gives a function that starts bound kernels in turn, on a queue that runs in order, without events."""
+
+        def start() -> None:
+            for launcher in launchers:
+                launcher.enqueue(None)
+
+        return start
+
     @abstractmethod
     def _holds(self, array: Any) -> bool:
         """Whether this device's kernels can use the array's memory."""

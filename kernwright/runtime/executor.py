@@ -1,7 +1,7 @@
 """Runs a plan. The runtime, the tuner and the benchmarks all go through here."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,6 +97,10 @@ class Executor:
             device._last_event = last
             _replace(arrays[-1].events, superseded, (last,))
         return last
+
+    def repeater(self) -> Callable[[], None]:
+        """Starts the last run's kernels again as a network would, without events. The queue must run in order."""
+        return self.device._chain(self._each_call)
 
     def _forget_finished(self, arrays: Sequence[DeviceArray]) -> None:
         """Otherwise every call would wait again for the upload of its weights."""

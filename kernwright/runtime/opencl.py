@@ -1,5 +1,6 @@
 """The OpenCL back end: the one place that imports pyopencl."""
 
+import ctypes
 import functools
 import os
 import re
@@ -77,6 +78,12 @@ def _watch_for_forks() -> None:
     """Listing its devices is enough to start a driver's threads. A child that waited for them would hang."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=lambda: setattr(OpenCLDevice, "_inherited", True))
+
+
+@functools.cache
+def _driver_enqueue() -> Any:
+    """clEnqueueNDRangeKernel of the loader that pyopencl uses. Windows does not look it up through a module."""
+    return getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
 
 
 def _widest_vector(device: cl.Device) -> int:
@@ -265,6 +272,19 @@ class OpenCLDevice(Device):
                     binaries[key] = self._binary(program, launch, plan)
         return launchers
 
+    def _chain(self, launchers: Sequence[Any]) -> Callable[[], None]:
+        """pyopencl asks for an event with every launch, which costs a GPU driver more than the launch itself."""
+        if _driver_enqueue() is None:
+            return super()._chain(launchers)
+        calls = [(launcher.without_event(self.queue), launcher) for launcher in launchers]
+
+        def start() -> None:
+            for call, launcher in calls:
+                if call():
+                    launcher.enqueue(None)  # The driver refused it, and pyopencl will say why.
+
+        return start
+
     def _keep(self, source: str, program: Any) -> None:
         self._programs[source] = program
         if len(self._programs) > _PROGRAMS_KEPT:
@@ -301,7 +321,8 @@ class OpenCLDevice(Device):
         It uses a queue of its own, so that it waits for none of the caller's work.
         """
         queue, arrays = cl.CommandQueue(self._context, self._device), {}
-        for buffer in plan.buffers:
+        used = {argument.buffer for argument in launch.arguments}
+        for buffer in (buffer for buffer in plan.buffers if buffer.name in used):
             reach, size = buffer.spec.reach, buffer.spec.itemsize
             zeros = np.zeros(max(len(reach), 1) * size + BUFFER_ALIGNMENT, np.uint8)
             zeros = zeros[-zeros.ctypes.data % BUFFER_ALIGNMENT :]
@@ -328,6 +349,7 @@ class _Launcher(Launcher):
         self.enqueue = functools.partial(
             cl.enqueue_nd_range_kernel, queue, self._kernel, launch.grid, launch.local, None
         )
+        self._sizes = launch.grid, launch.local
         self._set_argument = self._kernel.set_arg
         self._buffers, self._offsets, self._pointers = (
             [(position, argument.buffer) for position, argument in enumerate(launch.arguments) if argument.kind == kind]
@@ -335,6 +357,12 @@ class _Launcher(Launcher):
         )
         self._last_offsets: list[int | None] = [None] * len(launch.arguments)
         self._sub_buffers: dict[int, Any] = {}
+
+    def without_event(self, queue: cl.CommandQueue) -> Callable[[], int]:
+        """The bare call into the driver, which returns its status. It is good only while this launcher lives."""
+        grid, local = (sizes and (ctypes.c_size_t * len(sizes))(*sizes) for sizes in self._sizes)
+        handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(self._kernel.int_ptr)
+        return functools.partial(_driver_enqueue(), *handles, len(self._sizes[0]), None, grid, local, 0, None, None)
 
     def bind(self, arrays: Mapping[str, DeviceArray]) -> None:
         set_argument, last_offsets = self._set_argument, self._last_offsets
