@@ -110,12 +110,14 @@ class Station:
     def _sample(self, executor: Executor, runs: int) -> float:
         sets = self._sets
         executor.bind(sets[0])
+        # With events, every config of a small layer would take as long as the host needs to launch it.
+        repeat = executor.repeater()
         start = time.perf_counter()
         for _ in range(runs):
             self._turn = (self._turn + 1) % len(sets)
             if len(sets) > 1:
                 executor.bind(sets[self._turn])
-            executor.enqueue(sets[self._turn][-1:], prepared=True)
+            repeat()
         self._device.finish()
         return (time.perf_counter() - start) / runs
 
