@@ -1,5 +1,7 @@
 """Generates, checks and tunes neural-network kernels for OpenCL and OpenGL ES devices."""
 
+from typing import TYPE_CHECKING, Any
+
 from kernwright import ops, tuner
 from kernwright.api.custom import custom_op
 from kernwright.api.describing import describe
@@ -16,6 +18,9 @@ from kernwright.core.errors import (
 from kernwright.core.tensor import TensorSpec
 from kernwright.runtime.constant import constant
 from kernwright.runtime.devices import devices, get_device
+
+if TYPE_CHECKING:
+    from kernwright.graph.model import load_onnx
 
 __version__ = "0.1.0"
 
@@ -35,8 +40,18 @@ __all__ = [
     "describe",
     "devices",
     "get_device",
+    "load_onnx",
     "ops",
     "prepare",
     "tune",
     "tuner",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The code for networks loads only when it is asked for."""
+    if name != "load_onnx":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from kernwright.graph.model import load_onnx
+
+    return load_onnx

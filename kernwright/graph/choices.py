@@ -1,0 +1,82 @@
+"""Each layer's variant. Rendering a network takes seconds, so rendered plans are kept in the disposable cache."""
+
+import json
+import warnings
+from collections.abc import Iterable
+from dataclasses import astuple
+from typing import Any
+
+from kernwright.core.device_info import DeviceInfo
+from kernwright.core.digest import digest
+from kernwright.core.errors import DatabaseError
+from kernwright.core.plan import Argument, Buffer, Launch, Plan
+from kernwright.core.problem import Problem
+from kernwright.core.records import Record
+from kernwright.core.tensor import TensorSpec
+from kernwright.operators.variants import Variants
+from kernwright.runtime.binaries import BinaryCache
+from kernwright.runtime.choice import Choice, choose, lenders
+from kernwright.runtime.database import Database
+from kernwright.runtime.home import cache_path
+from kernwright.tuner.history import generator_of
+
+_VERSION = 1
+
+
+def records_of(problems: Iterable[Problem], device: DeviceInfo) -> dict[Problem, Record]:
+    """None of them if the database is damaged: a network then runs untuned."""
+    try:
+        with Database().reading() as tables:
+            found = {problem: tables.record(problem.config_id, device.key) for problem in set(problems)}
+    except DatabaseError as error:
+        warnings.warn(f"{error}. Running untuned.", stacklevel=2)
+        return {}
+    return {problem: record for problem, record in found.items() if record}
+
+
+def choices_of(problems: Iterable[Problem], device: DeviceInfo) -> dict[Problem, Choice]:
+    """What `prepare` would choose for each."""
+    distinct = dict.fromkeys(problems)
+    records, cache = records_of(distinct, device), BinaryCache(cache_path())
+    return {problem: _choice(Variants(problem, device), records.get(problem), cache) for problem in distinct}
+
+
+def _choice(variants: Variants, record: Record | None, cache: BinaryCache) -> Choice:
+    """The key holds all that the choice depends on."""
+    problem = variants.problem
+    try:
+        grounds = [record.config, record.plan_hash, record.driver] if record else _loans(variants)
+    except DatabaseError:
+        return choose(variants)
+    key = digest(["plan", _VERSION, generator_of(variants), problem.config_id, grounds], 32)
+    if stored := cache.get(key):
+        return _decoded(json.loads(stored))
+    choice = choose(variants)
+    # A record that is no longer legal gives way to a loan, which the key says nothing of.
+    if (record is not None) == (choice.origin in ("tuned", "stale")):
+        cache[key] = json.dumps(_encoded(choice)).encode()
+    return choice
+
+
+def _loans(variants: Variants) -> list[Any]:
+    return [lender.config for lender in lenders(variants.problem, variants.device, Database()) if lender.near]
+
+
+def _encoded(choice: Choice) -> dict[str, Any]:
+    return {
+        "config": choice.config,
+        "origin": choice.origin,
+        "buffers": [[own.name, own.role, own.spec.to_json(), own.values] for own in choice.plan.buffers],
+        "launches": [astuple(launch) for launch in choice.plan.launches],
+    }
+
+
+def _decoded(data: dict[str, Any]) -> Choice:
+    buffers = (
+        Buffer(name, role, TensorSpec.from_json(spec), tuple(values)) for name, role, spec, values in data["buffers"]
+    )
+    launches = (
+        Launch(name, source, tuple(Argument(*own) for own in arguments), tuple(grid), local and tuple(local), *rest)
+        for name, source, arguments, grid, local, *rest in data["launches"]
+    )
+    return Choice(data["config"], Plan(tuple(buffers), tuple(launches)), data["origin"])

@@ -1,0 +1,44 @@
+"""A model that has been read and fused. It needs no device yet."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernwright.core.device_info import DeviceInfo
+from kernwright.core.dtypes import FLOATS, parse_dtype
+from kernwright.core.errors import invalid
+from kernwright.graph.fusion import fuse
+from kernwright.graph.ir import Graph
+from kernwright.graph.layouts import remembered
+from kernwright.graph.linking import Program, link
+from kernwright.graph.lowering import lower, takes_layout
+from kernwright.graph.precision import converted
+from kernwright.operators.arguments import choice
+from kernwright.operators.images import LAYOUTS
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+class Network:
+    def __init__(self, graph: Graph, dtype: Any = None, layout: str | None = None) -> None:
+        wanted = None if dtype is None else parse_dtype(dtype)
+        if wanted is not None and wanted not in FLOATS:
+            raise invalid("dtype", dtype, "f32, f16, or None for the model's own")
+        self.graph = fuse(graph) if wanted is None else converted(fuse(graph), wanted)
+        layouts: Sequence[str] = LAYOUTS if any(map(takes_layout, self.graph.nodes)) else LAYOUTS[:1]
+        if layout is not None:
+            layouts = (choice("layout", layout, LAYOUTS),)
+        #: By layout: all that the network may run in.
+        self.schedules = {name: lower(self.graph, name) for name in layouts}
+
+    @staticmethod
+    def read(
+        path: str | os.PathLike[str], shapes: Shapes | None = None, dtype: Any = None, layout: str | None = None
+    ) -> "Network":
+        from kernwright.graph.onnx_import import read_onnx
+
+        return Network(read_onnx(path, shapes), dtype, layout)
+
+    def program(self, device: DeviceInfo) -> Program:
+        """With the layout and the variants that the tuning database now favours."""
+        return link(remembered(self.schedules, device), device)
