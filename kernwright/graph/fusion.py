@@ -1,4 +1,4 @@
-"""Rewrites a graph to take fewer launches: folds what is constant into weights, and fuses the rest into its producer."""
+"""Rewrites a graph to take fewer launches: folds constants into weights, and fuses steps into their producers."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ Producer = Callable[[Value], Node | None]
 
 
 def fuse(graph: Graph) -> Graph:
-    graph = _pruned(graph, (simpler for node in graph.nodes for simpler in _simplified(node)))
+    graph = _pruned(graph, (part for node in graph.nodes for part in _keeping_axes(_without_scalars(node))))
     # A gate shows only once its own steps have merged, and then frees its input to merge in turn.
     return _merged(_with_gates(_merged(_without_pads(graph))))
 
@@ -33,7 +33,15 @@ def _pruned(graph: Graph, nodes: Iterable[Node]) -> Graph:
     return replace(graph, nodes=tuple(reversed(kept)))
 
 
-def _simplified(node: Node) -> list[Node]:
+def _without_scalars(node: Node) -> Node:
+    """Arithmetic with a constant number is a scale and a shift, which need no second input."""
+    if node.op != "elementwise" or (affine := affine_of(node)) is None:
+        return node
+    params = {"function": "identity", "activation": node.params.get("activation")}
+    return folded(replace(node, inputs={"a": affine.x}, params=params), affine) or node
+
+
+def _keeping_axes(node: Node) -> list[Node]:
     """A mean keeps its axes, so that it can follow the layout, and a reshape drops them."""
     if node.op != "reduce_mean" or node.params.get("keepdims", True):
         return [node]

@@ -65,9 +65,9 @@ class Model:
         self._check_names(inputs)
         holder = next((device_of(name, array) for name, array in inputs.items() if is_device_array(array)), None)
         device = holder or self.device
-        arrays = [self._input(name, inputs[name], device) for name in self.inputs]
-        results = [device._result(spec) for spec in self.outputs.values()]
-        (self._loaded if device is self.device else self._loaded_on(device)).executor.run([*arrays, *results])
+        arrays = self._arrays(inputs, device)
+        (self._loaded if device is self.device else self._loaded_on(device)).executor.run(arrays)
+        results = arrays[len(inputs) :]
         return results if holder else [result.get() for result in results]
 
     def tune(
@@ -98,6 +98,11 @@ class Model:
         if inputs.keys() != self.inputs.keys():
             raise InvalidArgumentError(f"the inputs are named {list(inputs)}; expected {list(self.inputs)}")
 
+    def _arrays(self, inputs: Mapping[str, Any], device: Device) -> list[Any]:
+        """The inputs on the device, and new arrays for the outputs."""
+        given = [self._input(name, inputs[name], device) for name in self.inputs]
+        return [*given, *map(device._result, self.outputs.values())]
+
     def _input(self, name: str, array: Any, device: Device) -> Any:
         """A contiguous, aligned device array."""
         on_device = is_device_array(array)
@@ -122,7 +127,7 @@ class Model:
         """Arrays on a queue of the caller's get a copy of the network that works on that queue."""
         with self._lock:
             known = self._on_other_queues
-            known[device] = known.pop(device, None) or Loaded.on(device, self._network)
+            known[device] = known.pop(device) if device in known else Loaded.on(device, self._network)
             if len(known) > _QUEUES_KEPT:
                 del known[next(iter(known))]
             return known[device]

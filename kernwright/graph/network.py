@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from kernwright.core.device_info import DeviceInfo
@@ -12,6 +14,7 @@ from kernwright.graph.ir import Graph
 from kernwright.graph.layouts import remembered
 from kernwright.graph.linking import Program, link
 from kernwright.graph.lowering import lower, takes_layout
+from kernwright.graph.onnx_import import read_onnx
 from kernwright.graph.precision import converted
 from kernwright.operators.arguments import choice
 from kernwright.operators.images import LAYOUTS
@@ -35,10 +38,26 @@ class Network:
     def read(
         path: str | os.PathLike[str], shapes: Shapes | None = None, dtype: Any = None, layout: str | None = None
     ) -> "Network":
-        from kernwright.graph.onnx_import import read_onnx
-
         return Network(read_onnx(path, shapes), dtype, layout)
 
     def program(self, device: DeviceInfo) -> Program:
         """With the layout and the variants that the tuning database now favours."""
         return link(remembered(self.schedules, device), device)
+
+
+def declared_inputs(path: Path) -> dict[str, tuple[int | str, ...] | None]:
+    """The dimensions of a model's inputs, by name. A dynamic one is text, and an unknown rank is None."""
+    if find_spec("onnx") is None:
+        Network.read(path)  # It says what to install.
+    from kernwright.graph.onnx_import.file import read_model
+
+    return {entry.name: entry.dimensions for entry in read_model(path).inputs}
+
+
+def with_batch(path: Path, shapes: Shapes, batch: int) -> Shapes:
+    """Every input's shape, with this batch in those whose first dimension is dynamic."""
+    dynamic = [name for name, own in declared_inputs(path).items() if own is None or (own and isinstance(own[0], str))]
+    known = {value.name: value.shape for value in read_onnx(path, shapes).inputs}
+    if not dynamic and all(shape[:1] != (batch,) for shape in known.values()):
+        raise invalid("the batch", batch, "the model's own, which is fixed; export it with a dynamic batch")
+    return {name: (batch, *shape[1:]) if name in dynamic else shape for name, shape in known.items()}

@@ -1,0 +1,77 @@
+"""Compares a model's outputs and layers with onnxruntime's."""
+
+from collections.abc import Collection, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from kernwright.core.dtypes import F16, HostArray
+from kernwright.core.errors import KernwrightError
+from kernwright.graph.inspection import layer_results
+from kernwright.graph.model import Model
+
+# As shares of a tensor's range. Rounding to f16 after every layer adds up over a network.
+_TOLERANCE, _HALF_TOLERANCE = 1e-4, 2e-2
+
+
+class Verdict(NamedTuple):
+    tolerance: float
+    #: By the outputs' names, as shares of their ranges.
+    errors: dict[str, float]
+    #: The name and the error of the first layer beyond the tolerance.
+    first_layer: tuple[str, float] | None
+
+    @property
+    def agrees(self) -> bool:
+        return self.first_layer is None and all(error <= self.tolerance for error in self.errors.values())
+
+
+def tolerance_of(model: Model) -> float:
+    halves = any(layer.step.problem.output.dtype == F16 for layer in model._loaded.program.layers)
+    return _HALF_TOLERANCE if halves else _TOLERANCE
+
+
+def check(model: Model, path: Path, inputs: Mapping[str, HostArray]) -> Verdict:
+    names = {layer.step.node.output.name for layer in model._loaded.program.layers if layer.step.node}
+    expected, tolerance = reference(path, inputs, names), tolerance_of(model)
+    layers = [
+        (layer.step.name, error_of(got, expected[node.output.name]))
+        for layer, got in layer_results(model, inputs)
+        if (node := layer.step.node) and node.output.name in expected
+    ]
+    errors = {name: error_of(got, expected[name]) for name, got in zip(model.outputs, model.run(inputs), strict=True)}
+    return Verdict(tolerance, errors, next((layer for layer in layers if layer[1] > tolerance), None))
+
+
+def reference(path: Path, inputs: Mapping[str, HostArray], inner: Collection[str] = ()) -> dict[str, HostArray]:
+    """onnxruntime's values of the outputs, and of those `inner` tensors that the model has."""
+    if find_spec("onnxruntime") is None:
+        raise KernwrightError("checking a model needs onnxruntime: pip install onnxruntime")
+    import onnx
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    try:
+        proto = onnx.load(path, format="protobuf")
+        made = {name for node in proto.graph.node for name in node.output if name and name in inner}
+        more = sorted(made - {output.name for output in proto.graph.output})
+        proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in more)
+        session = onnxruntime.InferenceSession(proto.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        values = session.run(None, dict(inputs))
+    except Exception as error:  # Its errors have no base class of their own.
+        raise KernwrightError(f"onnxruntime cannot run {path}: {error}") from None
+    return {output.name: value for output, value in zip(session.get_outputs(), values, strict=True)}
+
+
+def error_of(got: HostArray, expected: HostArray) -> float:
+    """The largest difference, as a share of the expected range, zero included. What is not finite must match."""
+    got, expected = got.astype(np.float64).reshape(-1), expected.astype(np.float64).reshape(-1)
+    finite = np.isfinite(expected)
+    if got.size != expected.size or not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
+        return np.inf
+    got, expected = got[finite], expected[finite]
+    extent = expected.max(initial=0) - expected.min(initial=0)
+    return float(np.abs(got - expected).max(initial=0) / (extent or 1)) if np.isfinite(got).all() else np.inf
