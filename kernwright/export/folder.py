@@ -15,9 +15,11 @@ def write_export(package: Package, folder: Path) -> list[Path]:
     has_library = package.device.api == "opencl"
     if has_library:
         texts.update(library_files(package))
-    # The manifest is written first, so that an export which is cut short still owns what it left.
-    texts = {manifest.FILE_NAME: manifest.manifest_text(package, list(texts)), **texts}
     contents = {name: text.encode() for name, text in texts.items()}
+    if package.weights:
+        contents[package.weights_file] = b"".join(values.tobytes() for values in package.weights.values())
+    # The manifest is written first, so that an export which is cut short still owns what it left.
+    contents = {manifest.FILE_NAME: manifest.manifest_text(package, list(contents)).encode(), **contents}
 
     earlier = manifest.exported_files(folder)
     claimed = [*contents, *(build_products(package) if has_library and not earlier else ())]

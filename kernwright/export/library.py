@@ -42,6 +42,7 @@ def library_files(package: Package) -> dict[str, str]:
         "tensors": tensors,
         "given": [tensor for tensor in tensors if tensor.buffer.role in ("input", "output")],
         "symbols": {tensor.buffer.name: tensor.symbol.upper() for tensor in tensors},
+        "bases": {buffer.name: buffer.base or buffer.name for buffer in package.plan.buffers},
         "programs": {source: position for position, source in enumerate(package.kernel_files)},
     }
     templates = {f"{package.name}.h": "header", f"{package.name}.c": "library", "demo.c": "demo", "Makefile": "make"}
@@ -57,7 +58,8 @@ def _tensors(package: Package) -> list[_Tensor]:
     """The caller's come first, the inputs before the outputs."""
     plan = package.plan
     buffers = [*plan.with_role("input"), *plan.with_role("output"), *plan.with_role("scratch", "prepared", "table")]
-    symbols = identifiers(f"{buffer.role}_{buffer.name}" for buffer in buffers)
+    buffers += plan.with_role("weights", "view")
+    symbols = identifiers(f"{buffer.role}_{buffer.name.removeprefix(buffer.role) or buffer.name}" for buffer in buffers)
     return [
         _Tensor(
             own, symbol, memory_bytes(own), first_element(own), package.is_constant(own), own.name in package.in_place

@@ -35,6 +35,10 @@ def _buffer(package: Package, buffer: Buffer) -> dict[str, Any]:
         entry.update(constant=package.is_constant(buffer), in_place=buffer.name in package.in_place)
     if buffer.role == "table":
         entry["values"] = list(buffer.values)
+    if buffer.role == "weights":
+        entry.update(file=package.weights_file, file_offset=package.weight_starts[buffer.name])
+    if buffer.role == "view":
+        entry["base"] = buffer.base
     return entry
 
 

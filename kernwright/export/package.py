@@ -1,5 +1,6 @@
 """What is exported: a plan with its device and its name."""
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 
 from kernwright.codegen.kernel import file_suffix
 from kernwright.core.device_info import DeviceInfo
+from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import invalid
 from kernwright.core.plan import Buffer, Plan
 
@@ -25,6 +27,8 @@ class Package:
     about: Mapping[str, Any] = field(default_factory=dict)
     #: The inputs whose buffer may also be an output.
     in_place: tuple[str, ...] = ()
+    #: The values of the plan's buffers of that role.
+    weights: Mapping[str, HostArray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z]\w*", self.name, re.ASCII) or len(self.name) > _LONGEST_NAME:
@@ -41,6 +45,16 @@ class Package:
         stems = identifiers(names.values())
         return {source: stem + file_suffix(self.device) for source, stem in zip(names, stems, strict=True)}
 
+    @property
+    def weights_file(self) -> str:
+        return f"{self.name}_weights.bin"
+
+    @cached_property
+    def weight_starts(self) -> dict[str, int]:
+        """Where each tensor is in the file of weights, which holds them one after another."""
+        starts = itertools.accumulate((values.nbytes for values in self.weights.values()), initial=0)
+        return dict(zip(self.weights, starts, strict=False))
+
     def is_constant(self, buffer: Buffer) -> bool:
         """Whether this is an input that is packed once, so that a later change to it would go unseen."""
         packed = (argument.buffer for launch in self.plan.launches if launch.once for argument in launch.arguments)
@@ -53,8 +67,14 @@ def memory_bytes(buffer: Buffer) -> int:
 
 
 def first_element(buffer: Buffer) -> int:
-    """The value of the buffer's "offset" arguments: 0 unless a stride is negative."""
-    return -buffer.spec.reach.start
+    """The value of the buffer's "offset" arguments: 0 unless it is a view, or a stride is negative."""
+    return buffer.start // buffer.spec.itemsize if buffer.role == "view" else -buffer.spec.reach.start
+
+
+def name_from(text: str) -> str:
+    """A valid name for a package, as like the text as it can be."""
+    [name] = identifiers([text])
+    return (name if name[:1].isalpha() and name.lower() not in _RESERVED_NAMES else f"model_{name}")[:_LONGEST_NAME]
 
 
 def identifiers(names: Iterable[str]) -> list[str]:
