@@ -8,10 +8,17 @@ import jinja2
 from kernwright.core.units import duration_text
 from kernwright.report import charts, wording
 from kernwright.report.explanation import explain
+from kernwright.report.network import NetworkTable
 from kernwright.report.survey import Summary, Survey
 
 
-def render_page(survey: Survey, summaries: Sequence[Summary], details: int, announce: Callable[[str], None]) -> str:
+def render_page(
+    survey: Survey,
+    summaries: Sequence[Summary],
+    details: int,
+    announce: Callable[[str], None],
+    networks: Sequence[NetworkTable] = (),
+) -> str:
     """Every record gets a row, and the `details` slowest of each device get a section too."""
     by_device: dict[str, list[Summary]] = {}
     for summary in sorted(summaries, key=lambda summary: -summary.record.seconds):
@@ -27,7 +34,7 @@ def render_page(survey: Survey, summaries: Sequence[Summary], details: int, anno
     environment.filters.update(
         duration=duration_text, gain=wording.gain_text, rate=wording.rate_text, counted=wording.count_text
     )
-    return environment.get_template("page.jinja").render(devices=devices)
+    return environment.get_template("page.jinja").render(devices=devices, networks=networks)
 
 
 def _device(
