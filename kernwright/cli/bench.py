@@ -1,8 +1,10 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
+from kernwright.bench import network_suite
 from kernwright.bench.overhead import measure_overhead
 from kernwright.bench.peers import installed_peers
 from kernwright.bench.results import Case, Results, summary
@@ -20,9 +22,15 @@ _ARITHMETIC_SUITES = ("gemm", "conv")
 
 
 @click.command()
-@click.argument("suite", type=click.Choice([*SUITES, "overhead"], case_sensitive=False), metavar="SUITE")
+@click.argument(
+    "suite", type=click.Choice([*SUITES, network_suite.NAME, "overhead"], case_sensitive=False), metavar="SUITE"
+)
 @click.option("--device", help="gpu, cpu, gles, an index or a part of a name.")
-@click.option("--seconds", type=click.FloatRange(0), help="Tuning for a case; 0 for none.  [default: 10, on a CPU 30]")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0),
+    help="Tuning for a case; 0 for none.  [default: 10, on a CPU 30; a network 120]",
+)
 @click.option(
     "--only", multiple=True, metavar="TEXT", help="Only the cases whose config id has this in it, such as f32."
 )
@@ -40,7 +48,7 @@ def bench(
     output: Path | None,
     as_json: bool,
 ) -> None:
-    """Tune and time a suite beside a plain copy and the installed peers: memory, unseen, awkward, gemm or conv.
+    """Tune and time a suite beside the installed peers: memory, unseen, awkward, gemm, conv or networks.
     The overhead suite times the host's share of a call.
 
     Every output is checked. Results are saved case by case, and the same command goes on where it stopped.
@@ -49,7 +57,8 @@ def bench(
     Example:
       kernwright bench memory --only f32 --seconds 5
     """
-    chosen, peer_names = get_device(device), _peer_names(peers)
+    chosen, whole = get_device(device), suite == network_suite.NAME
+    peer_names = _peer_names(peers, network_suite.installed_peers() if whole else installed_peers())
     if suite == "overhead":
         _print_overhead(chosen, as_json)
         return
@@ -60,11 +69,8 @@ def bench(
     results = _earlier(path, Results(suite, chosen.info.key, chosen.info.driver))
     saved = {case.config_id: case for case in results.cases}
     waiting = [problem for problem in problems if again or problem.config_id not in saved]
-    if seconds != 0:
-        budget = seconds or (30 if chosen.info.kind == "cpu" else 10)
-        for problem in tune_cases(waiting, chosen, budget, more=again and seconds is not None):
-            click.echo(f"tuned {problem.config_id}", err=True)
-    for case in measure_cases(waiting, chosen, peer_names):
+    measured = _networks if whole else _operators
+    for case in measured(waiting, chosen, seconds, again and seconds is not None, peer_names):
         saved[case.config_id] = case
         results.cases = list(saved.values())
         results.save(path)
@@ -73,7 +79,7 @@ def bench(
     if as_json:
         print_json(results.to_json())
     else:
-        _print(results)
+        (_print_networks if whole else _print)(results)
     click.echo(f"saved in {path}", err=True)
 
 
@@ -87,16 +93,31 @@ def _print_overhead(device: Device, as_json: bool) -> None:
     print_table(["operator", *headings], ([row["operator"], *(f"{row[way]:.1f}" for way in ways)] for row in rows))
 
 
-def _peer_names(given: str | None) -> list[str]:
-    installed = installed_peers()
+def _operators(
+    problems: Sequence[Problem], device: Device, seconds: float | None, more: bool, peers: Sequence[str]
+) -> Iterator[Case]:
+    if seconds != 0:
+        for problem in tune_cases(problems, device, seconds or (30 if device.info.kind == "cpu" else 10), more):
+            click.echo(f"tuned {problem.config_id}", err=True)
+    return measure_cases(problems, device, peers)
+
+
+def _networks(
+    cases: Sequence[network_suite.NetworkCase], device: Device, seconds: float | None, more: bool, peers: Sequence[str]
+) -> Iterator[Case]:
+    return (network_suite.measure(case, device, 120 if seconds is None else seconds, more, peers) for case in cases)
+
+
+def _peer_names(given: str | None, installed: list[str]) -> list[str]:
     names = installed if given is None else [name.strip() for name in given.lower().split(",") if name != "none"]
     if not set(names) <= set(installed):
         raise invalid("--peers", given, f"none, or some of those installed: {', '.join(installed)}")
     return names
 
 
-def _problems(suite: str, only: Sequence[str], device: Device) -> list[Problem]:
-    every = SUITES[suite](device.info.kind == "cpu")
+def _problems(suite: str, only: Sequence[str], device: Device) -> list[Any]:
+    on_cpu = device.info.kind == "cpu"
+    every: Iterable[Any] = network_suite.cases(on_cpu) if suite == network_suite.NAME else SUITES[suite](on_cpu)
     problems = [problem for problem in every if all(text.lower() in problem.config_id for text in only)]
     if not problems:
         raise invalid("--only", ", ".join(only), f"text that some config id of the {suite} suite has in it")
@@ -119,6 +140,20 @@ def _print(results: Results) -> None:
     headings = [">of copy" if name == "copy" else f">vs {name}" for name in against]
     rows = [*(_row(case, arithmetic, against) for case in cases), *_summary_rows(cases, against)]
     print_table(["case", ">default", ">tuned", ">TFLOP/s" if arithmetic else ">GB/s", *headings], rows, results.device)
+
+
+def _print_networks(results: Results) -> None:
+    peers = list(dict.fromkeys(name for case in results.cases for name in case.peers))
+    against = [*peers, *(["best peer"] * (len(peers) > 1))]
+    rows = [
+        [
+            case.config_id + ("" if case.origin == "tuned" else f" ({case.origin})"),
+            *(case.config["layout"], case.config["launches"], duration_text(case.seconds["tuned"])),
+            *(_ratio_text(name, case.ratio(name)) for name in against),
+        ]
+        for case in results.cases
+    ]
+    print_table(["case", "layout", ">launches", ">time", *(f">vs {name}" for name in against)], rows, results.device)
 
 
 def _row(case: Case, arithmetic: bool, against: Sequence[str]) -> list[str]:

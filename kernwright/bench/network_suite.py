@@ -1,0 +1,117 @@
+"""Whole networks, each tuned, checked and then timed beside the frameworks that run on the same device."""
+
+import importlib
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from kernwright.bench.results import Case
+from kernwright.bench.timing import Contender, time_interleaved
+from kernwright.core.dtypes import HostArray
+from kernwright.core.errors import KernwrightError, TuningError
+from kernwright.graph.checking import error_of, reference, tolerance_of
+from kernwright.graph.model import Model, load_onnx
+from kernwright.graph.network import Network
+from kernwright.runtime.backend import Device
+
+NAME = "networks"
+#: Each peer's module among the peers.
+_PEERS = {"torch": "pytorch_network", "onnxruntime": "onnx_runtime_network", "tinygrad": "tinygrad_network"}
+# A peer only has to show that it computes the same function.
+_PEER_SLACK = 5
+
+
+class NetworkCase(NamedTuple):
+    architecture: str
+    dtype: str
+    batch: int
+
+    @property
+    def config_id(self) -> str:
+        return f"{self.architecture}_{self.dtype}_batch{self.batch}"
+
+
+def cases(on_cpu: bool) -> list[NetworkCase]:
+    if on_cpu:
+        return [NetworkCase("mobilenet_v2", "f32", 1), NetworkCase("resnet18", "f32", 1)]
+    return [
+        NetworkCase("mobilenet_v2", "f32", 64),
+        NetworkCase("mobilenet_v2", "f16", 64),
+        NetworkCase("mobilenet_v2", "f32", 1),
+        NetworkCase("resnet18", "f32", 64),
+    ]
+
+
+def installed_peers() -> list[str]:
+    return [name for name in _PEERS if find_spec(name)]
+
+
+def measure(case: NetworkCase, device: Device, seconds: float, more: bool, peers: Sequence[str]) -> Case:
+    """Tunes for this long first, unless every layer is tuned and no `more` is wanted."""
+    with _model_file(case) as path:
+        model = load_onnx(path, dtype=case.dtype, device=device)
+        if seconds and (more or _origin(model) != "tuned"):
+            model.tune(seconds)
+        [(name, spec)] = model.inputs.items()
+        x = np.random.default_rng(0).standard_normal(spec.shape, np.float32)
+        inputs = {name: device.to_device(x)}
+        ours = Contender(lambda: model.run(inputs), device.finish, lambda: model.run(inputs)[0].get())
+        others, expected = _contenders(peers, path, case, x, device), _expected(path, name, x)
+    for name, contender in {"tuned": ours, **others}.items():
+        assert contender.result is not None
+        limit = tolerance_of(model) * (1 if contender is ours else _PEER_SLACK)
+        if (error := error_of(contender.result(), expected)) > limit:
+            raise TuningError(f"the {name} output of {case.config_id} is off by {error:.2g} of its range")
+    layers = model._loaded.program.layers
+    problems = [layer.step.problem for layer in layers]
+    return Case(
+        case.config_id,
+        sum(problem.op.bytes_moved(problem) for problem in problems),
+        sum(problem.op.flops(problem) for problem in problems),
+        {"layout": model.layout, "launches": sum(len(layer.launches) for layer in layers)},
+        _origin(model),
+        time_interleaved({"tuned": ours, **others}),
+    )
+
+
+@contextmanager
+def _model_file(case: NetworkCase) -> Iterator[Path]:
+    if find_spec("onnx") is None:
+        raise KernwrightError("this suite needs the onnx package: pip install 'kernwright[onnx]'")
+    from kernwright.bench.architectures import build
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.onnx"
+        path.write_bytes(build(case.architecture, case.batch).SerializeToString())
+        yield path
+
+
+def _origin(model: Model) -> str:
+    origins = [layer.choice.origin for layer in model._loaded.program.layers]
+    return "tuned" if set(origins) == {"tuned"} else f"{origins.count('tuned')} of {len(origins)} layers tuned"
+
+
+def _contenders(
+    names: Sequence[str], path: Path, case: NetworkCase, x: HostArray, device: Device
+) -> dict[str, Contender]:
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    found: dict[str, Contender] = {}
+    for name in names:
+        found |= importlib.import_module(f"kernwright.bench.peers.{_PEERS[name]}").contenders(
+            path, case.dtype, x, device
+        )
+    return found
+
+
+def _expected(path: Path, name: str, x: HostArray) -> HostArray:
+    if find_spec("onnxruntime") or not find_spec("torch"):
+        return next(iter(reference(path, {name: x}).values()))
+    from kernwright.bench.peers.pytorch_network import on_host
+
+    return on_host(Network.read(path).graph, x)
