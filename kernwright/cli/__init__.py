@@ -13,7 +13,7 @@ import kernwright
 from kernwright.core.errors import InvalidArgumentError, KernwrightError
 
 #: Each command is the function of that name in the module of that name, which loads only when it is needed.
-_COMMANDS = ("devices", "ops", "generate", "tune", "db", "report", "bench", "export")
+_COMMANDS = ("devices", "ops", "generate", "tune", "db", "report", "bench", "run", "export")
 
 
 class _Commands(click.Group):

@@ -8,6 +8,7 @@ import click
 
 from kernwright.api.describing import signature_of
 from kernwright.api.spelling import describe_spelled, find_operator
+from kernwright.cli.models import is_model
 from kernwright.core.errors import UnsupportedError
 from kernwright.core.problem import Op
 from kernwright.operators import REGISTRY
@@ -56,9 +57,10 @@ class OperatorGroup(click.Group):
         return list(REGISTRY)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name.lower().endswith(".onnx"):
-            raise UnsupportedError(f"{cmd_name}: ONNX models are not supported yet; name their layers' operators")
-        return self.target_command(cmd_name)
+        return self.model_command(cmd_name) if is_model(cmd_name) else self.target_command(cmd_name)
+
+    def model_command(self, spelled: str) -> click.Command:
+        raise UnsupportedError(f"{self.name} takes one operator; `export {spelled} -o DIR` writes a model's kernels")
 
     def target_command(self, spelled: str) -> click.Command:
         op = find_operator(spelled)

@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -6,6 +7,7 @@ import click
 
 from kernwright.api.spelling import is_custom, parse_value
 from kernwright.bench.workloads import Layer, built_in_workloads, load_layers
+from kernwright.cli.models import MODEL_OPTIONS, read_network
 from kernwright.cli.operators import OperatorGroup
 from kernwright.cli.output import json_option
 from kernwright.cli.tuned import Outcome, Outcomes
@@ -13,7 +15,9 @@ from kernwright.core.device_info import DeviceInfo
 from kernwright.core.errors import InvalidArgumentError
 from kernwright.core.problem import Problem
 from kernwright.operators import REGISTRY
+from kernwright.operators.arguments import integer
 from kernwright.operators.variants import Variants
+from kernwright.report.wording import printable
 from kernwright.runtime.devices import get_device
 from kernwright.tuner.budget import Budget
 
@@ -27,12 +31,26 @@ _WORKLOAD_OPTIONS = (
 class _Targets(OperatorGroup):
     """Takes workloads as well as operators."""
 
-    target = "OPERATOR|WORKLOAD"
+    target = "OPERATOR|WORKLOAD|MODEL.onnx"
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         super().format_options(ctx, formatter)
         with formatter.section("Workloads (these also take --batch, --dtype and --layout)"):
             formatter.write_text(", ".join([*built_in_workloads(), "FILE.toml"]))
+
+    def model_command(self, spelled: str) -> click.Command:
+        def run(batch: str | None, **options: Any) -> None:
+            sizes = None if batch is None else parse_value("batch", batch)
+            listed = sizes if isinstance(sizes, tuple) and sizes else [sizes]
+            _tune_model(
+                Path(spelled), [None] if batch is None else [integer("batch", own) for own in listed], **options
+            )
+
+        description = (
+            f"Pick a model's layout, and tune its layers.\n\n\b\nExample:\n  kernwright tune {spelled} --seconds 120"
+        )
+        params = [_WORKLOAD_OPTIONS[0], *MODEL_OPTIONS, *self.shared]
+        return click.Command(spelled, callback=run, params=params, help=description)
 
     def target_command(self, spelled: str) -> click.Command:
         if spelled.lower().replace("-", "_") in REGISTRY or is_custom(spelled):
@@ -60,7 +78,7 @@ class _Targets(OperatorGroup):
 @click.option("--scheduler", metavar="ADDRESS", help="Tune on the devices of this Dask cluster.")
 @json_option
 def tune(problem: Problem, **options: Any) -> None:
-    """Find and record the fastest kernels for an operator or a workload.
+    """Find and record the fastest kernels for an operator, a workload or an ONNX model.
 
     Every candidate is checked against a reference. With neither --trials nor --seconds, each search ends when it
     stops improving. Ctrl-C keeps what was measured.
@@ -69,8 +87,37 @@ def tune(problem: Problem, **options: Any) -> None:
     Examples:
       kernwright tune reorg --x 1x64x26x26 --stride 2 --trials 20
       kernwright tune mobilenet_v2 --batch 1,8,64 --seconds 300
+      kernwright tune model.onnx --dtype f16 --seconds 120
     """
     _tune([Layer(problem.config_id, problem)], **options)
+
+
+def _tune_model(
+    path: Path,
+    batches: Sequence[int | None],
+    shapes: Sequence[str],
+    dtype: str | None,
+    layout: str | None,
+    **options: Any,
+) -> None:
+    """A cluster may have several kinds of device, so it tunes both layouts, and each device later picks its own."""
+    from kernwright.graph.tuning import compare_layouts
+    from kernwright.tuner.rig import LocalRig
+
+    budget, layers = Budget(options["trials"], options["seconds"]), []
+    networks = {batch or 1: read_network(path, shapes, dtype, layout, batch) for batch in batches}
+    for batch, network in networks.items():
+        schedules = list(network.schedules.values())
+        if options["scheduler"] is None and len(schedules) > 1:
+            share = Budget(budget.trials, budget.seconds and budget.seconds / len(networks))
+            with LocalRig(get_device(options["device"])) as rig:
+                schedules = [compare_layouts(network.schedules, rig, share, options["seed"], options["retune"])]
+            click.echo(f"Tuning {f'batch {batch} ' * (len(networks) > 1)}in {schedules[0].layout}.", err=True)
+        for steps in (schedule.steps for schedule in schedules):
+            names = {step.problem: printable(step.name) for step in reversed(steps)}
+            counts = Counter(step.problem for step in steps)
+            layers += [Layer(names[problem], problem, count, batch) for problem, count in counts.items()]
+    _tune(layers, **{**options, "seconds": budget.seconds and max(budget.seconds_left, 1e-3)})
 
 
 def _tune(

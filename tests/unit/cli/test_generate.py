@@ -136,7 +136,7 @@ def test_a_custom_operator_whose_argument_is_named_like_an_option(tmp_path):
     [
         ("", "Missing argument 'OPERATOR'"),
         ("pool", "the operator is 'pool'"),
-        ("model.onnx", "ONNX models are not supported yet"),
+        ("model.onnx", "generate takes one operator"),
         ("missing.py:op", "missing.py cannot be read"),
         ("reorg --x 1x4x8x8", "Missing option '--stride'"),
         ("reorg --x 1x4x8xq --stride 2", "the shape of x"),

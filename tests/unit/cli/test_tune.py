@@ -107,7 +107,7 @@ def test_a_cluster_needs_no_local_device_and_gives_a_table_for_each_of_its_own(m
     [
         ("mobilenet", "mobilenet_v2"),
         ("missing.toml", "a TOML file that exists"),
-        ("model.onnx --batch 8", "ONNX models are not supported yet"),
+        ("model.onnx --batch 8", "model.onnx does not exist"),
         ("w.toml --batch 1,0", "batch is 0"),
         ("w.toml --batch []", "batch is"),
         ("w.toml --layout chwn", "layout is 'chwn'"),

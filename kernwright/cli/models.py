@@ -1,0 +1,55 @@
+"""The options with which commands take an ONNX model."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from kernwright.api.spelling import parse_tensor
+from kernwright.core.errors import invalid
+
+if TYPE_CHECKING:
+    from kernwright.graph.network import Network
+
+MODEL_OPTIONS = (
+    click.Option(["--shape", "shapes"], multiple=True, metavar="NAME=SHAPE", help="An input's dynamic dimensions."),
+    click.Option(["--dtype"], metavar="f32|f16", help="Convert all but the model's inputs and outputs."),
+    click.Option(["--layout"], metavar="nchw|nhwc", help="The layout between the layers.  [default: by tuning]"),
+)
+BATCH_OPTION = click.Option(["--batch"], type=click.IntRange(1), metavar="N", help="A dynamic batch.  [default: 1]")
+
+
+def is_model(spelled: str) -> bool:
+    return spelled.lower().endswith(".onnx")
+
+
+def read_network(
+    path: Path, shapes: Sequence[str], dtype: str | None, layout: str | None, batch: int | None = None
+) -> "Network":
+    from kernwright.graph.network import Network, declared_inputs, with_batch
+
+    given = parse_shapes(shapes, declared_inputs(path)) if shapes else {}
+    return Network.read(path, given if batch is None else with_batch(path, given, batch), dtype, layout)
+
+
+def parse_shapes(settings: Sequence[str], names: Collection[str]) -> dict[str, tuple[int, ...]]:
+    texts = by_input("--shape", settings, names)
+    return {name: parse_tensor(f"the input {name!r}", text, "f32").shape for name, text in texts.items()}
+
+
+def by_input(option: str, settings: Sequence[str], names: Collection[str]) -> dict[str, str]:
+    """Splits each NAME=VALUE. Either side may have a = in it, and a model with one input needs no name."""
+    values = {}
+    for setting in settings:
+        if matches := [name for name in names if setting.startswith(f"{name}=")]:
+            name = max(matches, key=len)
+            value = setting[len(name) + 1 :]
+        elif len(names) == 1 and "=" not in setting:
+            [name], value = names, setting
+        else:
+            raise invalid(option, setting, f"NAME=..., with one of the model's inputs: {', '.join(map(repr, names))}")
+        if name in values:
+            raise invalid(option, setting, f"the input {name!r} only once")
+        values[name] = value
+    return values
