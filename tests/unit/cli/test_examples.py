@@ -36,9 +36,9 @@ def examples_in(text):
 
 
 def check(line):
-    """Runs what needs no device, and only parses the rest."""
+    """Runs what needs no device and no model, and only parses the rest."""
     arguments, command, context = shlex.split(line), main, None
-    if isinstance(main.get_command(click.Context(main), arguments[0]), OperatorGroup):
+    if isinstance(main.get_command(click.Context(main), arguments[0]), OperatorGroup) and ".onnx" not in line:
         run(line if "--device" in line or arguments[0] == "tune" else f"{line} --device board.json")
         return
     while isinstance(command, click.Group):
