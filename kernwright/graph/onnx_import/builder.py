@@ -17,6 +17,8 @@ from kernwright.graph.onnx_import.model import Model, Step
 #: Folding may make this many bytes, and a few copies of the weights: a small file cannot ask for all memory.
 _FOLDING_BYTES = 2**30
 _COPIES_OF_WEIGHTS = 4
+#: Operators whose work is in proportion to their tensors, so that the limit on bytes also bounds the time to fold them.
+_CHEAP = ("elementwise", "pad", "reduce_mean", "softmax")
 
 
 class Builder:
@@ -66,7 +68,11 @@ class Builder:
         """Adds a call of a registered operator, which validates it and gives the output's shape."""
         given = {name: value for name, value in inputs.items() if value is not None}
         specs = {name: TensorSpec(value.shape, value.dtype) for name, value in given.items()}
-        return self._node(op, given, describe(op, **specs, **params).output, params)
+        problem = describe(op, **specs, **params)
+        arrays = {name: value.data for name, value in given.items() if value.data is not None}
+        if op in _CHEAP and len(arrays) == len(given):
+            return self.fold(problem.output.shape, problem.output.dtype, lambda: problem.op.reference(problem, arrays))
+        return self._node(op, given, problem.output, params)
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         spec = TensorSpec(shape, x.dtype)

@@ -51,6 +51,7 @@ class _Conversion:
         self.values: dict[str, Value] = {}
         #: The names of the nodes that have each fault.
         self.obstacles: dict[str, list[str]] = {}
+        #: The tensors that are certainly not constants.
         self._varying = {entry.name for entry in model.inputs}
         self._used = set(_reads(model))
 
@@ -91,9 +92,10 @@ class _Conversion:
                 # An attribute or a constant may be of any type and length.
                 faults.append(f"its inputs and attributes are not valid ({error})")
         self._blame(step, faults)
-        if step.op not in _OF_SHAPE and self._varying.intersection(step.inputs):
-            results = {name: self.values.get(name) for name in step.outputs if name}
-            self._varying.update(name for name, value in results.items() if value is None or value.data is None)
+        varies = step.op not in _OF_SHAPE and not self._varying.isdisjoint(step.inputs)
+        for name in filter(None, step.outputs):
+            if self.values[name].data is None if name in self.values else varies:
+                self._varying.add(name)
 
     def _faults(self, step: Step) -> Iterator[str]:
         if step.op not in CONVERTERS:

@@ -68,6 +68,7 @@ def test_quantized_networks_are_refused_by_name(tmp_path):
         ("y = Gather(x, five)", "an axis of 1"),
         ("y = Cast<to=7>(x)", "Cast: "),
         ("y = MaxPool<kernel_shape=[2,2], strides=[0,1]>(x)", "strides"),
+        ("a = Gemm<transB=1>(w, w) y = Pad(x, five, a)", "'value' must be a constant"),
         ("y = MaxPool(x)", "kernel_shape"),
         ('y = Flatten<axis="one">(x)', "not valid"),
         ("y = ConstantOfShape(vast)", "too large"),

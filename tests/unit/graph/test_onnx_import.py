@@ -154,6 +154,14 @@ def test_a_branch_on_a_shape_is_taken_at_load(batch, ops, tmp_path):
     assert [node.op for node in graph.nodes] == ops
 
 
+def test_arithmetic_on_weights_is_done_at_load(tmp_path):
+    text = """(float[1,2,5,5] x) => (y) {
+        mean = ReduceMean<axes=[1,2,3]>(w) centred = Sub(w, mean) a = Tanh(centred) b = Pad(a, pads) y = Conv(x, b)
+    }"""
+    graph = checked(small_model(text, w=noise(3, 2, 2, 2), pads=[0, 0, 1, 1, 0, 0, 0, 0]), tmp_path)
+    assert [node.op for node in graph.nodes] == ["conv2d"]
+
+
 def test_a_dynamic_batch_is_one_unless_another_input_sets_it(tmp_path):
     path = saved(small_model("(float[N,3] a, float[N,3] b, float[?,3] c) => (y) { y = Sum(a, b, c) }"), tmp_path)
     assert [value.shape for value in read_onnx(path).inputs] == [(1, 3)] * 3
