@@ -15,20 +15,29 @@ NAN, INF = float("nan"), float("inf")
 _SIZES = [0, -1, 1.5, 2.0, True, None, "two", (), (1, 0), (1, 1, 1), (1.0, 1), {}, 2**70, np.ones(2)]
 _MARGINS = [-1, 0.5, None, "full", (), (1, 1, 1), (0, -2), ((0, 0), (0,)), ((0, 0), 0), (0,) * 5, 2**70]
 _REALS = [NAN, INF, 1e39, 10**400, None, "1", (1, 2), 1j]
+_PER_AXIS = [None, 1, (1, 1, 1), (1,) * 5, (1, 1, 1, 1.0), (1, 1, 1, True), "1111"]
 _FLAGS = [None, "no", 2, (True,)]
 _WORDS = ["", "other", None, 3, ["NCHW"]]
 _ACTIVATIONS = ["tanh", "", 3, (), "clamp", ("clamp", 1), ("clamp", 2, 1), ("clamp", NAN, 1), ("clamp", "a", "b")]
 BAD_VALUES = {
-    **dict.fromkeys(("stride", "dilation", "block", "size", "groups"), _SIZES),
+    **dict.fromkeys(("stride", "dilation", "block", "size", "groups", "kernel"), _SIZES),
     **dict.fromkeys(("padding", "crop"), _MARGINS),
-    **dict.fromkeys(("alpha", "beta", "kappa"), _REALS),
-    **dict.fromkeys(("scaled", "trans_a", "trans_b"), _FLAGS),
-    **dict.fromkeys(("layout", "order", "kind"), _WORDS),
+    **dict.fromkeys(("alpha", "beta", "kappa", "scale", "shift"), _REALS),
+    **dict.fromkeys(("scaled", "trans_a", "trans_b", "ceil_mode", "count_padding", "keepdims"), _FLAGS),
+    **dict.fromkeys(("layout", "order", "kind", "function", "mode", "coordinates", "rounding"), _WORDS),
     **{name: [(0.5, 0)] for name in ("input_quant", "weight_quant", "output_quant")},
     "epsilon": [*_REALS, -1e-5],
-    "zero_point": [None, "0", (0, 0), 1e39, 1j],
+    **{name: [None, "0", (0, 0), 1e39, 1j] for name in ("zero_point", "value")},
+    **dict.fromkeys(("starts", "stops"), _PER_AXIS),
+    **{name: [*_PER_AXIS, (0, 0, 0, -1), (0, 0, 0, None)] for name in ("before", "after")},
+    "steps": [*_PER_AXIS[1:], (1, 1, 1, 0)],
+    "axis": [4, -5, None, 1.0, True, (1,), "c"],
+    "axes": [4, None, (0, 1, 2, 4), (0, 1, 3, -1), (0, 1, 2, 3.0), "hw"],
+    "scales": [0, -1, NAN, (1, 1, 1), (1, None), "2"],
+    "dtype": [None, "u8", "f64", "other", 3],
     "activation": [*_ACTIVATIONS, ("leaky_relu",), ("leaky_relu", NAN), ("leaky_relu", 1, 2), ("relu", 1), (1, 2)],
 }
+_ANY_RANK = ("elementwise", "reduce_mean", "softmax", "transpose", "slice", "pad", "cast")
 TENSORS = [(name, tensor) for name in CALLS for tensor in CALLS[name][0]]
 PARAMETERS = [
     (name, parameter.name)
@@ -68,7 +77,7 @@ def test_what_is_no_tensor(name, tensor):
         assert_refused(name, tensor, **{tensor: None})
 
 
-@pytest.mark.parametrize(("name", "tensor"), [pair for pair in TENSORS if pair != ("gemm", "c")])
+@pytest.mark.parametrize(("name", "tensor"), [pair for pair in TENSORS if pair != ("gemm", "c") and pair[0] not in _ANY_RANK])
 def test_a_wrong_rank(name, tensor):
     shape = CALLS[name][0][tensor]
     for wrong in ((), (4,), (4, 4), (1, *shape)) if len(shape) == 4 else ((), (6,) if len(shape) == 2 else (4, 4)):
@@ -78,6 +87,7 @@ def test_a_wrong_rank(name, tensor):
 @pytest.mark.parametrize(("name", "tensor"), TENSORS)
 def test_a_wrong_type(name, tensor):
     computes = name in ("depthwise_conv2d", "lrn", "batch_norm", "gemm", "conv2d")
+    computes |= name in ("pool2d", "elementwise", "reduce_mean", "softmax", "cast")
     for dtype in ("complex128", "float64", "int64", "bool", "complex64") if computes else ("complex128",):
         assert_refused(name, tensor, **{tensor: TensorSpec(CALLS[name][0][tensor], dtype)})
 
@@ -110,6 +120,20 @@ def test_a_wrong_type(name, tensor):
         ("gemm", "b", {"b": TensorSpec((6, 6), "f16")}),
         ("gemm", "b", {"a": TensorSpec((2, 6, 6)), "b": TensorSpec((3, 6, 6))}),
         ("gemm", "c", {"c": TensorSpec((6, 5))}),
+        ("pool2d", "kernel", {"kernel": 9}),
+        ("elementwise", "b", {"b": TensorSpec(4)}),
+        ("elementwise", "b", {"b": None}),
+        ("elementwise", "b", {"function": "exp"}),
+        ("reduce_mean", "axes", {"x": TensorSpec((2, 4, 0, 6))}),
+        ("softmax", "axis", {"x": TensorSpec(())}),
+        ("resize", "size", {"size": 2**16 + 1}),
+        ("resize", "x", {"x": TensorSpec((1, 1, 0, 2))}),
+        ("resize", "x", {"x": TensorSpec((1, 1, 2, 2), "u8"), "mode": "linear"}),
+        ("depth_to_space", "block", {"block": 3}),
+        ("transpose", "axes", {"axes": (1, 0)}),
+        ("pad", "mode", {"x": TensorSpec((1, 1, 0, 2)), "mode": "edge"}),
+        ("concat", "b", {"axis": 0}),
+        ("concat", "b", {"b": TensorSpec((2, 1, 6, 6), "f16")}),
     ],
 )
 def test_arguments_that_do_not_fit_together(name, blamed, changes):
