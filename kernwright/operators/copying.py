@@ -11,7 +11,7 @@ from kernwright.core.space import Config, Space
 from kernwright.core.tensor import MAX_ALIGNMENT
 from kernwright.operators import knobs
 from kernwright.operators.axes import arranged, innermost
-from kernwright.operators.movement import Movement, MoveOp, MoveTiles
+from kernwright.operators.movement import Movement, MoveOp
 from kernwright.operators.tiling import Tiled, Tiling
 
 # A movement needs an axis to repeat along.
@@ -31,8 +31,7 @@ class CopyOp(MoveOp):
     """An operator whose movement is a `plain_copy`."""
 
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
-        movement = self.movement(problem)
-        return Crosswise(movement), MoveTiles(movement)
+        return Crosswise(self.movement(problem)), *super().algorithms(problem, device)
 
 
 class Crosswise(Tiled):
@@ -56,7 +55,7 @@ class Crosswise(Tiled):
 
         def allows(config: Config) -> bool:
             elements, patch = config["rows"] * config["columns"], config["patch"]
-            return (
+            return bool(
                 min(elements, 4, device.max_vector_width) <= 2 * config["vector_width"] <= 2 * elements
                 and elements <= (64 if lockstep else 256)
                 and (patch == 0 or (length % (patch * config["columns"]) == 0 and patch * config["columns"] < length))

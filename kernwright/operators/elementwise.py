@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from kernwright.codegen.access import Lanes, Point
+from kernwright.codegen.access import Lanes
 from kernwright.codegen.dialect import ceil_div
 from kernwright.codegen.grid import Grid
-from kernwright.codegen.index import Index
+from kernwright.codegen.index import unflattened
 from kernwright.codegen.view import Views, merge_where_possible
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.dtypes import F32, FLOATS, HostArray, parse_dtype, short_name
@@ -247,9 +248,5 @@ class FlatElements(ElementTiles):
     def _lookups(self, problem: Problem) -> dict[str, Any]:
         views = _views(problem)
         extents = views[OUTPUT].extents
-
-        def coordinates(position: Index) -> Point:
-            steps = {axis: math.prod(list(extents.values())[at + 1 :]) for at, axis in enumerate(extents)}
-            return {axis: position // step % extents[axis] for axis, step in steps.items()}
-
+        coordinates = partial(unflattened, axes=extents)
         return {"looked_up": {name: coordinates for name, view in views.items() if view.extents != extents}}

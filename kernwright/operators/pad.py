@@ -18,7 +18,7 @@ from kernwright.operators import knobs
 from kernwright.operators.arguments import check_movable, choice, integer, require, stored_bits
 from kernwright.operators.axes import arranged, axis_names, example_shape, per_axis, ranked_view
 from kernwright.operators.copying import movable_axes
-from kernwright.operators.movement import EXAMPLE_TYPES, Movement, MoveOp, MoveTiles
+from kernwright.operators.movement import EXAMPLE_TYPES, Movement, MoveOp
 from kernwright.operators.tiling import Tiled, Tiling
 
 _MODES = ("constant", "reflect", "edge")
@@ -54,8 +54,9 @@ class Pad(MoveOp):
         )
 
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
-        movement = self.movement(problem)
-        return [MoveTiles(movement) if problem.params["mode"] == "constant" else Folded(movement)]
+        if problem.params["mode"] == "constant":
+            return super().algorithms(problem, device)
+        return [Folded(self.movement(problem))]
 
     def movement(self, problem: Problem) -> Movement:
         before = _margins(problem)

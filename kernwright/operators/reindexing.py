@@ -81,8 +81,8 @@ class Slice(CopyOp):
 
     def rearranged(self, problem: Problem, bits: HostArray) -> HostArray:
         ends = zip(problem.params["starts"], problem.params["steps"], strict=True)
-        rest = bits[(*(slice(start, None, step) for start, step in ends), ...)]
-        return rest[(*map(slice, problem.output.shape), ...)]
+        rest = bits[tuple(slice(start, None, step) for start, step in ends)]
+        return np.asarray(rest[tuple(map(slice, problem.output.shape))])
 
     def movement(self, problem: Problem) -> Movement:
         source = ranked_view("x", problem.first_input)

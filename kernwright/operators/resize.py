@@ -1,6 +1,6 @@
 """Resizing of images, to the nearest pixel or bilinearly."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ from kernwright.operators.tiling import Tiled, Tiling
 
 _MODES = ("nearest", "linear")
 _COORDINATES = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[HostArray], HostArray]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -132,7 +132,7 @@ def _positions(problem: Problem, axis: int) -> HostArray:
     params = problem.params
     size, count = (Image.of(spec, params["layout"])[2 + axis] for spec in (problem.first_input, problem.output))
     # Which pixel a tie goes to depends on the precision, and models are made with runtimes that use float32.
-    number = np.float32 if params["mode"] == "nearest" else np.float64
+    number: Any = np.float32 if params["mode"] == "nearest" else np.float64
     outputs, scale = np.arange(count, dtype=number), number(params["scales"][axis])
     at: HostArray
     if params["coordinates"] == "asymmetric":
@@ -144,7 +144,7 @@ def _positions(problem: Problem, axis: int) -> HostArray:
     else:
         at = (outputs + number(0.5)) / scale - number(0.5)
     at = np.clip(at.astype(np.float64), 0, size - 1)
-    return np.asarray(_ROUNDINGS[params["rounding"]](at)) if params["rounding"] else at
+    return _ROUNDINGS[params["rounding"]](at) if params["rounding"] else at
 
 
 class ResizeTiles(Tiled):

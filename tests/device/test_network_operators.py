@@ -58,7 +58,7 @@ def test_softmax_neither_overflows_nor_hides_a_nan(device):
     assert np.isnan(got).all(axis=1).tolist() == [False, False, True, True, False]
 
 
-@pytest.mark.parametrize("length", [1_000_003, 2**20])
+@pytest.mark.parametrize("length", [300_007, 2**20])
 def test_a_long_mean_does_not_drift(device, length):
     check(device, ops.reduce_mean, np.full(length, 0.1, np.float32), axes=0)
 

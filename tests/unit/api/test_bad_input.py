@@ -77,7 +77,9 @@ def test_what_is_no_tensor(name, tensor):
         assert_refused(name, tensor, **{tensor: None})
 
 
-@pytest.mark.parametrize(("name", "tensor"), [pair for pair in TENSORS if pair != ("gemm", "c") and pair[0] not in _ANY_RANK])
+@pytest.mark.parametrize(
+    ("name", "tensor"), [pair for pair in TENSORS if pair != ("gemm", "c") and pair[0] not in _ANY_RANK]
+)
 def test_a_wrong_rank(name, tensor):
     shape = CALLS[name][0][tensor]
     for wrong in ((), (4,), (4, 4), (1, *shape)) if len(shape) == 4 else ((), (6,) if len(shape) == 2 else (4, 4)):

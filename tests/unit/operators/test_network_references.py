@@ -71,7 +71,9 @@ def test_resizing(coordinates, rounding):
 
 @pytest.mark.parametrize("order", ["dcr", "crd"])
 def test_depth_to_space(order):
-    assert_close(reference("depth_to_space", block=2, order=order), judged("DepthToSpace", blocksize=2, mode=order.upper()))
+    assert_close(
+        reference("depth_to_space", block=2, order=order), judged("DepthToSpace", blocksize=2, mode=order.upper())
+    )
 
 
 def test_slices_are_python_s():
