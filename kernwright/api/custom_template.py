@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 import jinja2.ext
 import jinja2.meta
+import numpy as np
 from jinja2.lexer import Token, TokenStream
 
 from kernwright.core.errors import InvalidArgumentError, invalid
@@ -98,7 +99,7 @@ class Template:
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
-        environment.filters["ctype"] = lambda of: _C_TYPES[getattr(of, "dtype", of).name]
+        environment.filters["ctype"] = lambda of: _C_TYPES[np.dtype(getattr(of, "dtype", of)).name]
         code = environment.compile(self._text, _INLINE, str(self._path or _INLINE))
         return environment.template_class.from_code(environment, code, environment.make_globals(None))
 

@@ -185,7 +185,7 @@ def _repays_transforms(problem: Problem, device: DeviceInfo) -> bool:
     """Winograd needs channels to spread the cost of its data transforms over, and pixels for its larger weights."""
     filters, output = _filters(problem), Image.of(problem.output, problem.params["layout"])
     pixels = output.n * output.h * output.w
-    enough = pixels >= (2048 if knobs.lockstep(device) else 512)
+    enough = pixels >= (2048 if knobs.lockstep(device) else 128)
     return min(filters.n, filters.c) >= 64 and enough and (bool(problem.constants) or pixels >= 8 * filters.n)
 
 

@@ -20,7 +20,7 @@ from kernwright.operators.images import EDGES
 from kernwright.operators.panels import batch_axes
 from kernwright.operators.product.blocks import LocalBlocks
 from kernwright.operators.product.form import Operand, Product
-from kernwright.operators.product.matvec import MatrixVector
+from kernwright.operators.product.matvec import matrix_vector
 from kernwright.operators.product.method import ByMethod
 from kernwright.operators.product.registers import RegisterTiles
 from kernwright.operators.product.tensor_cores import TensorCores
@@ -94,7 +94,7 @@ class Gemm(Op):
             [packed, packed_b, direct] if large else [packed_b, direct, packed] if pays else [direct, packed_b, packed]
         )
         grouped = [ByMethod("tensor_cores", TensorCores(), product), ByMethod("blocks", LocalBlocks(), product)]
-        return [ByMethod("matvec", MatrixVector(), product), *grouped, *registers]
+        return [*matrix_vector(product, device), *grouped, *registers]
 
     def tags(self, problem: Problem) -> Sequence[str]:
         transposes = "".join("nt"[problem.params[name]] for name in ("trans_a", "trans_b"))

@@ -93,7 +93,7 @@ class Movement:
         def allows(config: Config) -> bool:
             elements, width = config["run"] * block, config["vector_width"]
             # Narrow accesses to a long run are no better than a short run.
-            return (
+            return bool(
                 width <= elements
                 and config["run"] <= 8 * width
                 and elements * config["repeat"] <= max(largest, 16 * block)

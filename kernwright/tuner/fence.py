@@ -29,4 +29,4 @@ def fenced(size: int) -> HostArray | None:
     # Python still takes the mapping for read-only, so the array is made anew from its address.
     memory = (ctypes.c_uint8 * size).from_address(inside.ctypes.data)
     memory.owner = reserved  # type: ignore[attr-defined]
-    return np.frombuffer(memory, np.uint8)
+    return np.frombuffer(memoryview(memory), np.uint8)

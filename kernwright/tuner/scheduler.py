@@ -76,7 +76,7 @@ class Scheduler:
         """Sends a value to a worker once. What it returns stands for the value in `call`."""
         try:
             return self._client.scatter([value], workers=[worker], hash=False, direct=False, timeout=2)[0]
-        except (KeyError, *self._hang_ups):
+        except (KeyError, *self._hang_ups):  # type: ignore[misc]
             raise WorkerLost from None
 
     def call(self, worker: str, unwanted: Callable[[], bool], function: Callable[..., Any], *placed: Any) -> Any:
