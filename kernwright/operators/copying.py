@@ -74,7 +74,10 @@ class Crosswise(Tiled):
             columns = knobs.aligned_width(movement.target, self._along)
         patch = (8 if rows > 1 else 2) if lockstep else 4
         preferred = {"vector_width": piece, "rows": rows, "columns": columns, "patch": patch}
-        return Space(space, preferred if allows(preferred) else {**preferred, "patch": 0}, allows)
+        if not allows(preferred):
+            # Without patches, neighbours may all read different rows: each should then use 32 bytes of its own.
+            preferred.update(patch=0, rows=2 * rows if lockstep and length > 8 * columns else rows)
+        return Space(space, preferred, allows)
 
     def tiling(self, problem: Problem, config: Config) -> Tiling:
         movement, down, along = self._movement, self._down, self._along

@@ -123,7 +123,7 @@ class Teams(Algorithm):
         def allows(config: Config) -> bool:
             size, slices, lanes = config["local_size"], config["slices"], config["vector_width"]
             steps = reduction.steps(lanes)
-            return (
+            return bool(
                 slices <= size
                 and slices * config["unroll"] < 2 * steps
                 and (size == sizes[0] or size // slices < 2 * reduction.tiles(lanes).items)
