@@ -121,7 +121,7 @@ class _Streams(Method):
         }
         columns = max(16, min(256 // m, batches * ceil_div(n, width) // device.compute_units))
         splits = device.compute_units // (batches * ceil_div(n, width * columns))
-        return Space(space, {"vector_width": width, "columns": columns, "streams": 4, "splits": max(splits, 1)})
+        return Space(space, {"vector_width": width, "columns": columns, "streams": 8, "splits": max(splits, 1)})
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:
         width, along = config["vector_width"], product.column_axis
