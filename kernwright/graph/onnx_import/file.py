@@ -5,17 +5,18 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from kernwright.core.errors import InvalidArgumentError, UnsupportedError
 from kernwright.graph.onnx_import.model import Input, Model, Step
+from kernwright.graph.onnx_import.schema import schema
 from kernwright.graph.onnx_import.tensors import element_type, read_tensor, text
 
 _OWN_DOMAINS = ("", "ai.onnx")
 #: Protobuf's own limit.
 _LARGEST_FILE = 2**31
+#: The field that holds each type of attribute, where it is not named as the type is.
+_FIELDS = {"float": "f", "int": "i", "string": "s", "tensor": "t", "graph": "g", "type_proto": "tp"}
 
 
 def read_model(path: Path) -> Model:
@@ -30,7 +31,7 @@ def read_model(path: Path) -> Model:
 
 
 def _parsed(path: Path) -> Any:
-    proto = onnx.ModelProto()
+    proto = schema().ModelProto()
     try:
         if not path.is_file():
             raise InvalidArgumentError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
@@ -48,8 +49,12 @@ def _parsed(path: Path) -> Any:
 
 
 def _inlined(proto: Any) -> Any:
+    if not proto.functions:
+        return proto
+    import onnx.inliner
+
     try:
-        return onnx.inliner.inline_local_functions(proto) if proto.functions else proto
+        return onnx.inliner.inline_local_functions(onnx.ModelProto.FromString(proto.SerializeToString()))
     except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
         raise InvalidArgumentError(f"its functions are not valid ({error})") from None
 
@@ -125,12 +130,14 @@ def _step(node: Any, folder: Path, subgraph: Callable[[Any], Model]) -> Step:
 
 
 def _attribute(attribute: Any, folder: Path, subgraph: Callable[[Any], Model]) -> Any:
-    try:
-        value = onnx.helper.get_attribute_value(attribute)
-    except ValueError:
-        raise InvalidArgumentError(f"the attribute {attribute.name!r} has no value") from None
-    if isinstance(value, onnx.TensorProto):
+    if attribute.ref_attr_name:
+        raise InvalidArgumentError(f"the attribute {attribute.name!r} has no value")
+    kind = attribute.AttributeType.Name(attribute.type).lower()
+    value = getattr(attribute, _FIELDS.get(kind, kind), None)
+    if kind == "tensor":
         return read_tensor(value, folder)
-    if isinstance(value, onnx.GraphProto):
+    if kind == "graph":
         return subgraph(value)
+    if kind.endswith("s"):
+        return list(value or ())
     return text(value) if isinstance(value, bytes) else value

@@ -6,10 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
 from kernwright.core.dtypes import DType, HostArray
 from kernwright.core.errors import InvalidArgumentError, invalid
+
+#: By ONNX's numbers for them: the types that are NumPy's own.
+_TYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8", 12: "u4", 13: "u8"}
+#: Those that a tensor may list as they are, and the field for each.
+_LISTS = {1: "float_data", 6: "int32_data", 7: "int64_data"}
 
 
 def text(value: str | bytes) -> str:
@@ -18,6 +22,10 @@ def text(value: str | bytes) -> str:
 
 
 def element_type(code: int) -> DType:
+    if code in _TYPES:
+        return np.dtype(_TYPES[code])
+    import onnx
+
     try:
         dtype: DType = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
     except KeyError:
@@ -29,15 +37,25 @@ def read_tensor(tensor: Any, folder: Path) -> HostArray:
     dtype = element_type(tensor.data_type)
     if min(tensor.dims, default=0) < 0:
         raise invalid(f"the shape of the weights {tensor.name!r}", tuple(tensor.dims), "no negative extent")
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+    if tensor.data_location == tensor.EXTERNAL:
         # A copy, since the model would hold on to every byte that was put into its own tensor.
         data = _external_bytes(tensor, math.prod(tensor.dims) * dtype.itemsize, folder)
-        tensor = onnx.TensorProto(name=text(tensor.name), dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+        tensor = type(tensor)(name=text(tensor.name), dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
     try:
-        return np.asarray(onnx.numpy_helper.to_array(tensor))
+        return _values(tensor, dtype)
     except (ValueError, TypeError):
         shape = tuple(tensor.dims)
         raise InvalidArgumentError(f"the data of the weights {tensor.name!r} do not fit their shape, {shape}") from None
+
+
+def _values(tensor: Any, dtype: DType) -> HostArray:
+    if tensor.data_type in _TYPES and tensor.HasField("raw_data"):
+        return np.frombuffer(tensor.raw_data, dtype.newbyteorder("<")).astype(dtype, copy=False).reshape(tensor.dims)
+    if tensor.data_type in _LISTS:
+        return np.array(getattr(tensor, _LISTS[tensor.data_type]), dtype).reshape(tensor.dims)
+    import onnx
+
+    return np.asarray(onnx.numpy_helper.to_array(tensor))
 
 
 def _external_bytes(tensor: Any, usual_length: int, folder: Path) -> bytes:

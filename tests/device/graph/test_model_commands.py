@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +100,13 @@ def test_the_export_gives_the_same_output(folder, opencl):
         pytest.skip("the only OpenCL driver here is the one inside Python")
     [y] = kernwright.load_onnx("2 net.onnx", {"input": X.shape}).run({"input": X})
     assert_same([np.fromfile("y.bin", "f4").reshape(y.shape)], [y], 1e-6)
+
+
+def test_a_usual_model_is_read_without_importing_onnx(folder):
+    script = (
+        "import sys, kernwright.graph.network as own; own.Network.read('2 net.onnx'); assert 'onnx' not in sys.modules"
+    )
+    call(sys.executable, "-c", f"{script}; import onnx; onnx.checker.check_model(onnx.load('2 net.onnx'))")
 
 
 def test_tune_then_report(folder, monkeypatch):
