@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
@@ -32,11 +33,14 @@ def compare_layouts(
     if len(schedules) == 1:
         return next(iter(schedules.values()))
     device, each = rig.info, _SAMPLE_SECONDS[rig.info.kind]
-    count = int(min(_MOST_SAMPLES, _COMPARING_SHARE * budget.seconds_left / (2 * each)))
+    share = Budget(seconds=budget.seconds and _COMPARING_SHARE * budget.seconds)
+    count = int(min(_MOST_SAMPLES, (share.seconds or math.inf) / (2 * each)))
     problems = [step.problem for schedule in schedules.values() for step in schedule.steps]
     known = {} if retune else records_of(problems, device)
-    for pair in sample(twins_of(*schedules.values()), count, device):
-        if not all(problem in known for problem in pair) and budget.seconds_left > 2 * each:
+    pairs = sample(twins_of(*schedules.values()), count, device)
+    # Large references overrun their time. A sample that is cut short should still span the network.
+    for pair in (*pairs[1::3], *pairs[2::3], *pairs[::3]):
+        if not all(problem in known for problem in pair) and share.seconds_left > each:
             for problem in pair:
                 own = Budget(budget.trials, None if budget.seconds is None else each)
                 list(tune_workload([problem], rig, own, seed, retune))
