@@ -39,7 +39,7 @@ REFUSED = {
 #: Cases that are not run, by the reason.
 LEFT_OUT = {"onnxruntime gives our answer, not the test's": r"averagepool_3d.*include_pad_is_1_ceil_mode_is_True"}
 if np.lib.NumpyVersion(onnx.__version__) < "1.24.0":
-    LEFT_OUT["older releases may expect corners aligned to a fractional size"] = r"downsample_scales_linear_align"
+    LEFT_OUT["older releases expect corners aligned to a fractional size"] = r"downsample_scales_linear_align"
 
 
 @cache
