@@ -7,9 +7,11 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernwright import ops
+from kernwright.api.tuning import AUTOTUNER
 from kernwright.core.errors import InvalidArgumentError, TuningError, invalid
 from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
 from kernwright.graph.building import build_missing
+from kernwright.graph.layouts import remembered
 from kernwright.graph.linking import Program
 from kernwright.graph.network import Network, Shapes
 from kernwright.runtime.backend import Device, host_array
@@ -49,6 +51,9 @@ class Model:
             name: tuple(stride * spec.itemsize for stride in spec.strides) for name, spec in self.inputs.items()
         }
         self._lock = threading.Lock()
+        if tuner := AUTOTUNER.get():
+            for problem in dict.fromkeys(step.problem for step in remembered(network.schedules, device.info).steps):
+                tuner.ensure_tuned(problem, device)
         self._loaded = Loaded.on(device, network)
         self._on_other_queues: dict[Device, Loaded] = {}
 

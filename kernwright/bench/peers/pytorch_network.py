@@ -49,11 +49,14 @@ def _eager(forward: Callable[[], Any]) -> Contender:
 
 def _replayed(forward: Callable[[], Any]) -> Contender:
     # cuDNN picks its algorithms in the first runs, which cannot be captured.
-    for _ in range(3):
-        forward()
+    stream = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            forward()
     torch.cuda.synchronize()
     captured = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(captured):
+    with torch.cuda.graph(captured, stream=stream):
         y = forward()
 
     def result(keeps_tensors: Any = forward) -> HostArray:

@@ -141,6 +141,21 @@ def test_tuning_picks_a_layout_that_later_loads_keep(device):
         tuned.tune(seconds=-1)
 
 
+def test_autotune_covers_a_load(device):
+    net = Sketch(16)
+    with kernwright.autotune(trials=1):
+        loaded = Model(Network(net.graph(net.map("exp", net.x))), device)
+    assert [layer.choice.origin for layer in loaded._loaded.program.layers] == ["tuned"]
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3)])
+def test_scalars_and_empty_tensors(device, shape):
+    net = Sketch(*shape)
+    graph = net.graph(net.map("neg", net.x), net.x)
+    x = np.full(shape, 2, "f4")
+    assert_same(Model(Network(graph), device).run({"x": x}), [-x, x])
+
+
 def test_workers_fill_the_cache(opencl, home, monkeypatch):
     monkeypatch.setattr(building, "_KERNELS_PER_WORKER", 1)
     monkeypatch.setattr("kernwright.tuner.rig.usual_width", lambda info: 2)
