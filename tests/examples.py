@@ -1,6 +1,9 @@
 """Seeded example problems for any registered operator, and devices that exist only as descriptions."""
 
+import math
 import os
+import random
+from collections import Counter
 from dataclasses import replace
 
 from hypothesis import HealthCheck, Phase, seed, settings
@@ -8,7 +11,7 @@ from hypothesis import strategies as st
 
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.tensor import TensorSpec, dense_strides
-from kernwright.operators.variants import ALGORITHM
+from kernwright.operators.variants import ALGORITHM, Variants
 
 _LIMITS = {"memory": 8 << 30, "max_buffer": 2 << 30, "cache": 1 << 20, "local_memory": 48 << 10, "max_local_size": 1024}
 _GPU_FEATURES = (Feature.LOCKSTEP, Feature.FAST_LOCAL_MEMORY)
@@ -71,6 +74,24 @@ def example_config(variants, pick):
     configs = variants.configs()
     algorithm = pick(sorted({config.get(ALGORITHM, "") for config in configs}))
     return pick([config for config in configs if config.get(ALGORITHM, "") == algorithm])
+
+
+def each_algorithm(op, info, count=1):
+    """Problems and configs that take every algorithm of an operator this many times, the rarely applicable too."""
+    taken, generator = Counter(), random.Random(int(os.environ.get("KERNWRIGHT_TEST_SEED", 0)))
+    count = math.ceil(count * float(os.environ.get("KERNWRIGHT_TEST_DEPTH", 1)))
+
+    def pick(values):
+        return generator.choice(list(values))
+
+    for _ in range(60 + 20 * count):
+        problem = example_problem(op, pick)
+        if problem.first_input.itemsize > 4:
+            continue
+        variants = Variants(problem, info)
+        for name in [guess[ALGORITHM] for guess in variants.starting_points() if taken[guess[ALGORITHM]] < count][-1:]:
+            taken[name] += 1
+            yield variants, pick([config for config in variants.configs() if config[ALGORITHM] == name])
 
 
 def _view(spec, pick):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 _FUNCTIONS = """
 #define copy_async(target, source, valid) (*(target) = (valid) ? *(global const uint4 *)(source) : (uint4)(0))
-#define prefetch_to_l2(source)
+#define wait_until_5_batches_are_left()
 #define wait_until_3_batches_are_left()
 #define wait_until_4_batches_are_left()
 #define end_batch_of_copies()

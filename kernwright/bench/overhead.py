@@ -30,6 +30,17 @@ _CALLS: dict[str, tuple[list[tuple[int, ...]], dict[str, Any]]] = {
     "transpose1xw": ([_MATRIX], {}),
     "gemm": ([_MATRIX] * 3, {"alpha": 0.5, "activation": "relu"}),
     "conv2d": ([_IMAGE, (4, 4, 3, 3), _CHANNELS, _IMAGE], _WINDOW),
+    "pool2d": ([_IMAGE], {"kernel": (3, 3), "padding": (1, 1, 1, 1)}),
+    "elementwise": ([_IMAGE] * 2, {"function": "add", "activation": "relu"}),
+    "reduce_mean": ([_IMAGE], {"axes": (2, 3)}),
+    "softmax": ([_MATRIX], {}),
+    "resize": ([_IMAGE], {"size": (8, 8)}),
+    "depth_to_space": ([_IMAGE], {"block": 2}),
+    "transpose": ([_IMAGE], {"axes": (0, 2, 3, 1)}),
+    "slice": ([_MATRIX], {"starts": (0, 1), "stops": (4, 3)}),
+    "pad": ([_MATRIX], {"before": (0, 1), "after": (1, 0)}),
+    "concat": ([_IMAGE] * 2, {"axis": 1}),
+    "cast": ([_IMAGE], {"dtype": "f32"}),
 }
 _PAIRS_A_ROUND = 10
 

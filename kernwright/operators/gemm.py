@@ -93,7 +93,11 @@ class Gemm(Op):
         registers = (
             [packed, packed_b, direct] if large else [packed_b, direct, packed] if pays else [direct, packed_b, packed]
         )
-        grouped = [ByMethod("tensor_cores", TensorCores(), product), ByMethod("blocks", LocalBlocks(), product)]
+        blocks = [
+            ByMethod("blocks", LocalBlocks(), product),
+            ByMethod("pipelined_blocks", LocalBlocks(pipelined=True), product),
+        ]
+        grouped = [ByMethod("tensor_cores", TensorCores(), product), *blocks]
         return [*matrix_vector(product, device), *grouped, *registers]
 
     def tags(self, problem: Problem) -> Sequence[str]:

@@ -18,7 +18,7 @@ from kernwright.operators.variants import Variants
 from kernwright.tuner.fixture import Fixture
 from kernwright.tuner.judge import Judge
 from tests.back_ends import device_with
-from tests.examples import as_gpu, example_config, example_problem, examples, picker
+from tests.examples import as_gpu, each_algorithm, example_config, example_problem, examples, picker
 
 
 @pytest.fixture(params=["chosen"] if os.environ.get("KERNWRIGHT_DEVICE") else ["opencl", "gles"])
@@ -53,3 +53,12 @@ def test_kernels_meant_for_a_gpu(device, name, data):
     if device.info.has(Feature.FAST_LOCAL_MEMORY):
         pytest.skip("the device's own kernels are these")
     conforms(device, as_gpu(device.info), REGISTRY[name], data)
+
+
+@pytest.mark.parametrize("name", REGISTRY)
+def test_every_algorithm(device, name):
+    """Sampling alone may miss an algorithm that applies to few shapes."""
+    for info in dict.fromkeys([device.info, as_gpu(device.info)] if device.info.kind == "cpu" else [device.info]):
+        for variants, config in each_algorithm(REGISTRY[name], info):
+            judge = Judge(device, Fixture.of(variants.problem), misaligned=True)
+            assert judge.fault(*judge.load(variants.plan(config))) is None, (variants.problem.to_json(), config)

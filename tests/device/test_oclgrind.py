@@ -14,16 +14,26 @@ pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind i
 def simulated(code, log, **variables):
     """What the code printed, and Oclgrind's log. Its exit status is 0 whatever it finds."""
     # Oclgrind gets some optimised code wrong, and without the optimiser it sees every access as it was written.
-    wrapper = ("oclgrind", "--data-races", "--build-options", "-cl-opt-disable", "--log", log)
+    wrapper = (
+        "oclgrind",
+        "--data-races",
+        "--build-options",
+        "-cl-opt-disable",
+        "--local-mem-size",
+        "49152",
+        "--log",
+        log,
+    )
     printed = python(code, *wrapper, PYOPENCL_NO_CACHE="1", KERNWRIGHT_DEVICE="oclgrind", **variables)
     return printed, log.read_text()
 
 
-@pytest.mark.parametrize("depth", [2, pytest.param(10, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("depth", [1, pytest.param(10, marks=pytest.mark.slow)])
 def test_the_operators_leave_the_log_empty(tmp_path, depth):
     suite = Path(__file__).with_name("test_conformance.py")
     arguments = [
         f"{suite}::test_the_device_s_own_kernels",
+        f"{suite}::test_every_algorithm",
         "-q",
         "-p",
         "no:cacheprovider",
@@ -31,7 +41,31 @@ def test_the_operators_leave_the_log_empty(tmp_path, depth):
     ]
     code = f"import pytest, sys; sys.exit(pytest.main({arguments!r}))"
     printed, log = simulated(code, tmp_path / "log", KERNWRIGHT_TEST_DEPTH=str(depth))
-    assert f"{len(REGISTRY)} passed" in printed
+    assert f"{2 * len(REGISTRY)} passed" in printed
+    assert log == ""
+
+
+def test_tensor_core_kernels_with_their_instructions_emulated(tmp_path):
+    code = """
+        from dataclasses import replace
+
+        import kernwright
+        from kernwright.operators import REGISTRY
+        from kernwright.tuner.fixture import Fixture
+        from kernwright.tuner.judge import Judge
+        from tests.examples import each_algorithm
+        from tests.ptx_emulation import emulated
+
+        device = kernwright.get_device()
+        info = replace(device.info, features=(*device.info.features, "ptx_mma"), local_memory=32 << 10)
+        for name in ("gemm", "conv2d"):
+            for variants, config in each_algorithm(REGISTRY[name], info, 2):
+                if config["algorithm"] == "tensor_cores":
+                    judge = Judge(device, Fixture.of(variants.problem), misaligned=True)
+                    print(judge.fault(*judge.load(emulated(variants.plan(config)))))
+    """
+    printed, log = simulated(code, tmp_path / "log")
+    assert set(printed.split("\n")) == {"None"}
     assert log == ""
 
 

@@ -153,7 +153,12 @@ class LocalBlocks(Method):
     """Each work-item sums `rows` by `columns` values, and a group is `row_warps` by `column_warps` warps.
 
     Local memory holds two steps of `depth`. While one is multiplied, the next is fetched to registers.
+    `pipelined` also reads local memory ahead. That costs registers, and pays for large tiles over a long depth.
     """
+
+    def __init__(self, pack: tuple[str, ...] = (), pipelined: bool = False) -> None:
+        super().__init__(pack)
+        self._pipelined = pipelined
 
     def space(self, product: Product, device: DeviceInfo) -> Space | None:
         if not device.has(Feature.FAST_LOCAL_MEMORY) or product.sizes[3] == 0:
@@ -169,6 +174,8 @@ class LocalBlocks(Method):
             )
             prefetched = depth * (height + width) / (warps * WARP)
             if not fits or warps > 8 or rows * columns > 128 or prefetched > 48 or rows * columns * depth > 2048:
+                return None
+            if self._pipelined and (rows < max(columns, 8) or columns < 8 or product.sizes[3] < 256 * config["splits"]):
                 return None
             rate = 128 / (
                 1 + 0.8 * (rows + columns) / (rows * columns) + 6 * (height + width) / (height * width) + 0.8 / depth
@@ -195,6 +202,7 @@ class LocalBlocks(Method):
             context = {
                 **config,
                 "blocking": blocking,
+                "pipelined": self._pipelined,
                 "warp": {"rows": _WARP_ROWS, "columns": _WARP_COLUMNS, "size": WARP},
                 "blocks": {name: _local_block(name, feed, stages) for name, feed in (("left", left), ("right", right))},
             }

@@ -19,10 +19,7 @@ _CHUNK = 8
 
 
 class TensorCores(Method):
-    """Each warp sums `rows` by `columns` values. Local memory holds `stages` steps of `depth`, copied asynchronously.
-
-    Steps up to `lookahead` beyond those are called into the cache.
-    """
+    """Each warp sums `rows` by `columns` values. Local memory holds `stages` steps of `depth`, copied asynchronously."""
 
     def space(self, product: Product, device: DeviceInfo) -> Space | None:
         if not device.has(Feature.PTX_MMA) or product.left.view.dtype != F16 or product.sizes[3] == 0:
@@ -52,7 +49,6 @@ class TensorCores(Method):
             "column_warps": [1, 2, 4],
             "depth": [16, 32, 64],
             "stages": [2, 3, 4, 6],
-            "lookahead": [4, 0] if product.sizes[3] >= 1024 and min(product.sizes[1:3]) >= 512 else [0],
             "splits": split_counts(product, 128),
         }
         return by_cost(space, cost, slack=1.4)

@@ -44,7 +44,7 @@ class Transforms(NamedTuple):
 @cache
 def transforms(tile: int) -> Transforms:
     """The Toom-Cook construction for `tile` outputs of three taps."""
-    points = list(map(Fraction, _POINTS[tile]))
+    points = [Fraction(point) for point in _POINTS[tile]]
 
     def powers(count: int) -> list[list[Fraction]]:
         return [
@@ -64,9 +64,9 @@ def transforms(tile: int) -> Transforms:
 
 def _polynomial(roots: Sequence[Fraction]) -> list[Fraction]:
     """Its coefficients, from the constant up."""
-    factors = [Fraction(1)]
+    zero, factors = Fraction(0), [Fraction(1)]
     for root in roots:
-        factors = [higher - root * same for higher, same in zip([0, *factors], [*factors, 0], strict=True)]
+        factors = [higher - root * same for higher, same in zip([zero, *factors], [*factors, zero], strict=True)]
     return factors
 
 

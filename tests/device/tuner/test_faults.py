@@ -124,7 +124,7 @@ def test_builders_and_a_runner_survive_faults_and_the_runner_compiles_nothing(cp
     assert statuses(result.trials) == expected
     assert result.config == again.config == {"fault": "right"}
     runners, builders = ({own for own, method in calls if method == wanted} for wanted in ("check", "build"))
-    assert len(runners) == 1
+    assert len(runners) == 2  # Only the crash cost one.
     assert not runners & builders
     assert "compile" not in {method for _, method in calls}
 

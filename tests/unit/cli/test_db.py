@@ -33,11 +33,11 @@ def test_an_empty_database_lists_nothing_and_is_not_made(home):
 
 
 def test_list_gives_each_winner_with_its_gain():
-    record = add_winner(layer(), local_size=512)
+    record = add_winner(layer(), local_size=32)
     [row] = run_json("db", "list")
     assert (row["config_id"], row["device"], row["config"]) == (record.config_id, GPU.key, record.config)
     assert (row["seconds"], row["default_seconds"], row["gain"]) == (1e-5, 4e-5, 4)
-    assert all(text in run("db", "list").stdout for text in (record.config_id, "4.00x", "current", "local_size=512"))
+    assert all(text in run("db", "list").stdout for text in (record.config_id, "4.00x", "current", "local_size=32"))
 
 
 def test_list_narrows_by_prefix_and_by_device():
@@ -84,7 +84,7 @@ def test_show_finds_the_knob_that_mattered_and_the_failures():
         add_trial(layer(), 4e-5 + size * 1e-9, vector_width=1, local_size=size)
         add_winner(layer(), 1e-5 + size * 1e-9, vector_width=4, local_size=size)
     for width in (1, 4):
-        add_trial(layer(), status="timeout", reason=f"hung at {width}", vector_width=width, local_size=512)
+        add_trial(layer(), status="timeout", reason=f"hung at {width}", vector_width=width, local_size=32)
     [shown] = run_json("db", "show", "lrn")
     effects = {effect["knob"]: effect for effect in shown["knobs"]}
     assert shown["knobs"][0]["importance"] > 0.99 and effects["local_size"]["importance"] == 0

@@ -41,7 +41,7 @@ def move_out(home, export):
 
 def fill():
     add_trial(layer(), status="wrong", reason="=1+1", local_size=64)
-    add_winner(layer(), local_size=512)
+    add_winner(layer(), local_size=32)
     add_winner(custom_layer(), device=CPU, word="b")
     with Database().writing() as tables:
         tables.put_ceilings(StoredCeilings(GPU.key, GPU.driver, 1e11, 1e12, 5.0))
@@ -70,7 +70,7 @@ def test_a_round_trip_loses_nothing_and_a_second_import_adds_nothing(suffix, exp
 def test_winners_alone_are_enough_to_run_tuned(move_out):
     fill()
     assert run_json("db", "import", move_out(".json", "--winners-only"))["new_trials"] == 0
-    assert chosen(layer(), strict=True).config["local_size"] == 512
+    assert chosen(layer(), strict=True).config["local_size"] == 32
 
 
 def test_an_empty_database_makes_a_round_trip(export, home):
@@ -107,20 +107,20 @@ def merged(move_out):
 
 def test_the_fastest_of_separate_searches_wins(move_out, merged):
     paths = []
-    for seconds, size in ((2e-5, 64), (1e-5, 512), (3e-5, 256)):
+    for seconds, size in ((2e-5, 64), (1e-5, 32), (3e-5, 256)):
         add_winner(layer(), seconds, local_size=size)
         paths.append(move_out())
-    assert merged(*paths) == 512
+    assert merged(*paths) == 32
 
 
 @pytest.mark.parametrize(
     "edits", [{"plan_hash": "0" * 16}, {"driver": "0.9"}, {"trials": 0}, {"config": {"algorithm": "gone"}}]
 )
 def test_a_stale_unfinished_or_illegal_record_loses_however_fast(edits, move_out, merged):
-    add_winner(layer(), 3e-5, local_size=512)
+    add_winner(layer(), 3e-5, local_size=32)
     sound = move_out()
     add_winner(layer(), 1e-6, edits=edits, local_size=64)
-    assert merged(sound, move_out()) == 512
+    assert merged(sound, move_out()) == 32
 
 
 @pytest.mark.parametrize("retune", [False, True])
@@ -129,15 +129,15 @@ def test_an_old_export_does_not_undo_later_tuning(retune, export, move_out, merg
     old = export()
     if retune:
         Database().set_aside(layer().config_id, GPU.key)
-    add_winner(layer(), 2e-5, local_size=512)
-    assert merged(old, move_out()) == 512
+    add_winner(layer(), 2e-5, local_size=32)
+    assert merged(old, move_out()) == 32
 
 
 def test_the_later_record_of_a_custom_operator_wins(move_out, merged):
     add_winner(custom_layer("// a first try {{ word }}"), 1e-6, local_size=64)
     first = move_out()
-    add_winner(custom_layer(), 1e-5, local_size=512)
-    assert merged(first, move_out(), problem=custom_layer()) == 512
+    add_winner(custom_layer(), 1e-5, local_size=32)
+    assert merged(first, move_out(), problem=custom_layer()) == 32
 
 
 @pytest.mark.parametrize("value", ["4); evil(); //", "{{ 7 * 7 }}", 3, 4.0, True, -1, 2**40, [4], None])

@@ -45,13 +45,13 @@ def report(tmp_path):
 def test_the_page_has_every_part_and_needs_no_other_file(report):
     add_trial(layer(), 2.5e-5, vector_width=1, local_size=0)
     add_trial(layer(), status="wrong", reason="off by one", vector_width=2)
-    add_winner(layer(), vector_width=4, local_size=512)
+    add_winner(layer(), vector_width=4, local_size=32)
     with Database().writing() as tables:
         tables.put_ceilings(StoredCeilings(GPU.key, GPU.driver, 1e10, 1e12, 5.0))
     page = report()
     limits, search = page.charts()
     assert {"Roofline (peak: 1.00 TFLOP/s)", "lrn"} <= limits
-    assert {"local_size", "vector_width", "driver's", "512", "1.00", "2.50", "Search progress", "failed"} <= search
+    assert {"local_size", "vector_width", "driver's", "32", "1.00", "2.50", "Search progress", "failed"} <= search
     assert all(text in page.text for text in ("4.00x", "33%", "off by one", *chosen(layer()).plan.sources.values()))
     assert [link["href"] for link in page.tags["a"]] == [f"#{section['id']}" for section in page.tags["section"]]
     assert not page.tags.keys() & {"script", "link", "iframe"}

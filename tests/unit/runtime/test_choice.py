@@ -23,7 +23,7 @@ def test_without_records_the_default_runs_and_no_database_is_made(home):
 
 
 def test_a_current_record_is_tuned_and_satisfies_strict():
-    record = add_winner(layer(), local_size=512)
+    record = add_winner(layer(), local_size=32)
     for strict in (False, True):
         choice = chosen(layer(), strict=strict)
         assert (choice.origin, choice.config) == ("tuned", record.config)
@@ -32,46 +32,46 @@ def test_a_current_record_is_tuned_and_satisfies_strict():
 @pytest.mark.parametrize("edits", [{"driver": "0.9"}, {"plan_hash": "0" * 16}])
 def test_a_stale_record_comes_before_a_loan_but_not_in_strict_mode(edits):
     add_winner(layer(2, 16, 16, 16), local_size=256)
-    record = add_winner(layer(), edits=edits, local_size=512)
+    record = add_winner(layer(), edits=edits, local_size=32)
     assert (chosen(layer()).origin, chosen(layer()).config) == ("stale", record.config)
     with pytest.raises(NotTunedError, match="only a stale record"):
         chosen(layer(), strict=True)
 
 
 def test_an_explicit_config_comes_before_a_record():
-    add_winner(layer(), local_size=512)
+    add_winner(layer(), local_size=32)
     choice = choose(Variants(layer(), GPU), {"local_size": 256})
     assert (choice.origin, choice.config["local_size"]) == ("explicit", 256)
 
 
 def test_the_nearest_shape_lends_but_not_in_strict_mode():
     add_winner(layer(8, 16, 16, 16), local_size=256)
-    near = add_winner(layer(2, 16, 16, 16), local_size=512)
+    near = add_winner(layer(2, 16, 16, 16), local_size=32)
     assert (chosen(layer()).origin, chosen(layer()).config) == ("borrowed", near.config)
     with pytest.raises(NotTunedError, match="no tuned record"):
         chosen(layer(), strict=True)
 
 
 def test_a_single_image_borrows_from_a_batch_of_one():
-    record = add_winner(layer(1, 16, 16, 16), local_size=512)
+    record = add_winner(layer(1, 16, 16, 16), local_size=32)
     assert chosen(layer(16, 16, 16)).config == record.config
 
 
 def test_a_far_shape_only_seeds_the_search():
-    record = add_winner(layer(256, 16, 16, 16), local_size=512)
+    record = add_winner(layer(256, 16, 16, 16), local_size=32)
     assert chosen(layer()).origin == "default"
     assert [lender.config for lender in lenders(layer(), GPU, Database())] == [record.config]
 
 
 def test_lenders_are_distinct():
-    config = config_of(layer(), local_size=512)
+    config = config_of(layer(), local_size=32)
     for batch in (2, 3, 4):
         add_winner(layer(batch, 16, 16, 16), **config)
     assert [lender.config for lender in lenders(layer(), GPU, Database())] == [config]
 
 
 def test_only_the_same_family_on_a_sibling_device_lends():
-    add_winner(layer(), device=SIBLING, local_size=512)
+    add_winner(layer(), device=SIBLING, local_size=32)
     assert chosen(layer()).origin == "borrowed"
     assert chosen(layer(size=3)).origin == "default"
     assert chosen(layer(), CPU).origin == "default"
@@ -79,8 +79,8 @@ def test_only_the_same_family_on_a_sibling_device_lends():
 
 
 def test_a_loan_that_is_illegal_here_is_passed_over():
-    add_winner(layer(), device=SIBLING, local_size=512)
-    assert chosen(layer(), replace(GPU, max_local_size=256)).origin == "default"
+    add_winner(layer(), device=SIBLING, local_size=256)
+    assert chosen(layer(), replace(GPU, max_local_size=128)).origin == "default"
 
 
 def test_a_custom_operator_never_borrows():
@@ -108,7 +108,7 @@ def test_a_view_is_far_from_its_dense_copy():
 
 @pytest.fixture
 def shipped_config(home, tmp_path, monkeypatch):
-    record = add_winner(layer(), local_size=512)
+    record = add_winner(layer(), local_size=32)
     add_winner(custom_layer())
     run("db", "export", tmp_path / "winners" / "gpu.json", "--format", "winners")
     (home / "tuning.db").unlink()
