@@ -1,5 +1,6 @@
 """The one way in which ours, the peers and the ceiling are timed."""
 
+import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -26,9 +27,11 @@ def time_interleaved(contenders: Mapping[str, Contender], rounds: int = ROUNDS) 
     for contender in contenders.values():
         _seconds(contender, 3)
     samples: dict[str, list[float]] = {name: [] for name in contenders}
+    # Whoever follows another library finds the caches cold and the device in another context. So the order changes
+    # from round to round, and each turn starts with a call that is not timed.
+    shuffler = random.Random(0)
     for _ in range(rounds):
-        for name, contender in contenders.items():
-            # The first call after another library's pays for the device's switch of context.
+        for name, contender in shuffler.sample(list(contenders.items()), len(contenders)):
             _seconds(contender, 1)
             samples[name].append(_seconds(contender, CALLS))
             contender.settle()

@@ -19,7 +19,7 @@ _CHUNK = 8
 
 
 class TensorCores(Method):
-    """Each warp sums `rows` by `columns` values. Local memory holds `stages` steps of `depth`, copied asynchronously."""
+    """Each warp sums `rows` by `columns` values. Local memory holds `stages` steps of `depth`."""
 
     def space(self, product: Product, device: DeviceInfo) -> Space | None:
         if not device.has(Feature.PTX_MMA) or product.left.view.dtype != F16 or product.sizes[3] == 0:

@@ -84,7 +84,7 @@ def test_show_finds_the_knob_that_mattered_and_the_failures():
         add_trial(layer(), 4e-5 + size * 1e-9, vector_width=1, local_size=size)
         add_winner(layer(), 1e-5 + size * 1e-9, vector_width=4, local_size=size)
     for width in (1, 4):
-        add_trial(layer(), status="timeout", reason=f"hung at {width}", vector_width=width, local_size=32)
+        add_trial(layer(), status="timeout", reason=f"hung at {width}", vector_width=width, local_size=0)
     [shown] = run_json("db", "show", "lrn")
     effects = {effect["knob"]: effect for effect in shown["knobs"]}
     assert shown["knobs"][0]["importance"] > 0.99 and effects["local_size"]["importance"] == 0
