@@ -39,7 +39,7 @@ def table(results):
 
 def write_tables(folder):
     suites = [Results.load(path) for suite in SUITES if (path := folder / f"{suite}.json").exists()]
-    heading = f"# {suites[0].device}\n\nDriver: {suites[0].driver}. Ratios above 1 mean that the tuned kernel is faster. "
+    heading = f"# {suites[0].device}\n\nDriver: {suites[0].driver}. Above 1, the tuned kernel is faster. "
     heading += "[The method](../../docs/speed.md) explains the columns.\n"
     (folder / "tables.md").write_text("\n".join([heading, *map(table, suites)]), encoding="utf-8")
 

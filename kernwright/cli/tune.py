@@ -101,8 +101,7 @@ def _tune_model(
     **options: Any,
 ) -> None:
     """A cluster may have several kinds of device, so it tunes both layouts, and each device later picks its own."""
-    from kernwright.graph.tuning import compare_layouts
-    from kernwright.tuner.rig import LocalRig
+    from kernwright.graph.tuning import faster_layout
 
     budget, layers = Budget(options["trials"], options["seconds"]), []
     networks = {batch or 1: read_network(path, shapes, dtype, layout, batch) for batch in batches}
@@ -110,8 +109,7 @@ def _tune_model(
         schedules = list(network.schedules.values())
         if options["scheduler"] is None and len(schedules) > 1:
             share = Budget(budget.trials, budget.seconds and budget.seconds / len(networks))
-            with LocalRig(get_device(options["device"])) as rig:
-                schedules = [compare_layouts(network.schedules, rig, share, options["seed"], options["retune"])]
+            schedules = [faster_layout(network, get_device(options["device"]), share)]
             click.echo(f"Tuning {f'batch {batch} ' * (len(networks) > 1)}in {schedules[0].layout}.", err=True)
         for steps in (schedule.steps for schedule in schedules):
             names = {step.problem: printable(step.name) for step in reversed(steps)}

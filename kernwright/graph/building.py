@@ -1,18 +1,33 @@
-"""The first load of a network compiles dozens of kernels. Worker processes share that out."""
+"""Puts a network on a device. The first load compiles dozens of kernels, and worker processes share that out."""
 
 import contextlib
 import queue
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from kernwright.core.errors import TuningError
 from kernwright.core.plan import Plan
+from kernwright.graph.linking import Program
 from kernwright.runtime.backend import Device
 from kernwright.runtime.binaries import BinaryCache
+from kernwright.runtime.home import cache_path
+from kernwright.runtime.steady import SteadyExecutor
 
 #: Starting a worker costs as much as compiling this many kernels.
 _KERNELS_PER_WORKER = 8
 _SECONDS = 300
+
+
+class Loaded(NamedTuple):
+    program: Program
+    executor: SteadyExecutor
+
+    @staticmethod
+    def on(device: Device, program: Program) -> "Loaded":
+        cache = BinaryCache(cache_path())
+        build_missing((layer.choice.plan for layer in program.layers), device, cache)
+        return Loaded(program, SteadyExecutor(device, program.plan, program.weights, cache))
 
 
 def build_missing(plans: Iterable[Plan], device: Device, cache: BinaryCache) -> None:

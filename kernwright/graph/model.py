@@ -4,38 +4,23 @@ import os
 import threading
 from collections.abc import Mapping
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from kernwright import ops
 from kernwright.api.tuning import AUTOTUNER
 from kernwright.core.errors import InvalidArgumentError, TuningError, invalid
 from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
-from kernwright.graph.building import build_missing
+from kernwright.graph.building import Loaded
 from kernwright.graph.layouts import remembered
-from kernwright.graph.linking import Program
 from kernwright.graph.network import Network, Shapes
 from kernwright.runtime.backend import Device, host_array
-from kernwright.runtime.binaries import BinaryCache
 from kernwright.runtime.devices import device_of, get_device, is_device_array
-from kernwright.runtime.home import cache_path
-from kernwright.runtime.steady import SteadyExecutor
 from kernwright.tuner.budget import Budget
 
 if TYPE_CHECKING:
     from kernwright.tuner.session import TuneResult
 
 _QUEUES_KEPT = 4
-
-
-class Loaded(NamedTuple):
-    program: Program
-    executor: SteadyExecutor
-
-    @staticmethod
-    def on(device: Device, network: Network) -> "Loaded":
-        program, cache = network.program(device.info), BinaryCache(cache_path())
-        build_missing((layer.choice.plan for layer in program.layers), device, cache)
-        return Loaded(program, SteadyExecutor(device, program.plan, program.weights, cache))
 
 
 class Model:
@@ -54,7 +39,7 @@ class Model:
         if tuner := AUTOTUNER.get():
             for problem in dict.fromkeys(step.problem for step in remembered(network.schedules, device.info).steps):
                 tuner.ensure_tuned(problem, device)
-        self._loaded = Loaded.on(device, network)
+        self._loaded = Loaded.on(device, network.program(device.info))
         self._on_other_queues: dict[Device, Loaded] = {}
 
     @property
@@ -83,16 +68,17 @@ class Model:
         `seconds` are for the whole network, and `trials` for each layer, earlier runs included. With neither, each
         search ends when it stops improving. It returns the results of the layers that the time reached.
         """
-        from kernwright.graph.tuning import compare_layouts, tune_schedule
+        from kernwright.graph.tuning import faster_layout
         from kernwright.tuner.rig import LocalRig
+        from kernwright.tuner.workload import tune_workload
 
         budget = Budget(trials, seconds)
         if not isinstance(seed, Integral) or seed < 0:
             raise invalid("seed", seed, "a whole number that is not negative")
+        problems = [step.problem for step in faster_layout(self._network, self.device, budget).steps]
         with LocalRig(self.device) as rig:
-            schedule = compare_layouts(self._network.schedules, rig, budget, int(seed), retune)
-            outcomes = [outcome for _, outcome in tune_schedule(schedule, rig, budget, int(seed), retune) if outcome]
-        self._loaded, self._on_other_queues = Loaded.on(self.device, self._network), {}
+            outcomes = [outcome for _, outcome in tune_workload(problems, rig, budget, int(seed), retune) if outcome]
+        self._loaded, self._on_other_queues = Loaded.on(self.device, self._network.program(self.device.info)), {}
         if failures := [str(outcome) for outcome in outcomes if isinstance(outcome, TuningError)]:
             raise TuningError("\n".join([f"{len(failures)} layers failed; the others are tuned", *failures]))
         return [outcome for outcome in outcomes if not isinstance(outcome, TuningError)]
@@ -132,7 +118,9 @@ class Model:
         """Arrays on a queue of the caller's get a copy of the network that works on that queue."""
         with self._lock:
             known = self._on_other_queues
-            known[device] = known.pop(device) if device in known else Loaded.on(device, self._network)
+            known[device] = (
+                known.pop(device) if device in known else Loaded.on(device, self._network.program(device.info))
+            )
             if len(known) > _QUEUES_KEPT:
                 del known[next(iter(known))]
             return known[device]

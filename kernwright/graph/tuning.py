@@ -1,60 +1,53 @@
-"""Tunes a network: a sample of its layers in both layouts, then every layer in the one that won."""
+"""Picks the layout to tune a network in, by running the whole network in both."""
 
-import bisect
-import itertools
-import math
-from collections.abc import Iterator, Mapping
-from typing import TypeAlias
+import statistics
+import time
 
-from kernwright.core.device_info import DeviceInfo
-from kernwright.core.errors import TuningError
-from kernwright.core.problem import Problem
-from kernwright.graph.choices import records_of
-from kernwright.graph.layouts import Twins, cost, faster, twins_of
+import numpy as np
+
+from kernwright.core.errors import DeviceError, UnsupportedError
+from kernwright.core.sampling import random_array
+from kernwright.core.tensor import TensorSpec
+from kernwright.graph.building import Loaded
+from kernwright.graph.layouts import remembered
+from kernwright.graph.linking import link
 from kernwright.graph.lowering import Schedule
+from kernwright.graph.network import Network
+from kernwright.runtime.backend import Device, DeviceArray
 from kernwright.tuner.budget import Budget
-from kernwright.tuner.rig import Rig
-from kernwright.tuner.session import TuneResult
-from kernwright.tuner.workload import tune_workload
 
-#: None if the time ran out before the layer's turn.
-Outcome: TypeAlias = TuneResult | TuningError | None
-
-_COMPARING_SHARE = 0.25
-_MOST_SAMPLES = 12
-#: The least time in which a search gets past its starting points.
-_SAMPLE_SECONDS = {"cpu": 5.0, "gpu": 2.0, "accelerator": 2.0}
+# Building a layer, generously. The comparison is left out where it could take more than a third of the budget.
+_BUILD_SECONDS = {"cpu": 0.3, "gpu": 0.1, "accelerator": 0.1}
+_ROUNDS, _RUNS = 7, 3
+# The layout in use stays unless it loses by more than noise would explain.
+_SMALLEST_WIN = 1.03
 
 
-def compare_layouts(
-    schedules: Mapping[str, Schedule], rig: Rig, budget: Budget, seed: int = 0, retune: bool = False
-) -> Schedule:
-    """Gives each sampled layer the same time in either layout, and returns the schedule that came out faster."""
-    if len(schedules) == 1:
-        return next(iter(schedules.values()))
-    device, each = rig.info, _SAMPLE_SECONDS[rig.info.kind]
-    share = Budget(seconds=budget.seconds and _COMPARING_SHARE * budget.seconds)
-    count = int(min(_MOST_SAMPLES, (share.seconds or math.inf) / (2 * each)))
-    problems = [step.problem for schedule in schedules.values() for step in schedule.steps]
-    known = {} if retune else records_of(problems, device)
-    pairs = sample(twins_of(*schedules.values()), count, device)
-    # Large references overrun their time. A sample that is cut short should still span the network.
-    for pair in (*pairs[1::3], *pairs[2::3], *pairs[::3]):
-        if not all(problem in known for problem in pair) and share.seconds_left > each:
-            for problem in pair:
-                own = Budget(budget.trials, None if budget.seconds is None else each)
-                list(tune_workload([problem], rig, own, seed, retune))
-    return faster(schedules, records_of(problems, device), device)
+def faster_layout(network: Network, device: Device, budget: Budget) -> Schedule:
+    """Each layout runs with the best variants known. They take turns, so a change in the machine's speed hits both."""
+    usual = remembered(network.schedules, device.info)
+    others = [schedule for schedule in network.schedules.values() if schedule is not usual]
+    layers = {step.problem for schedule in network.schedules.values() for step in schedule.steps}
+    if not others or 3 * len(layers) * _BUILD_SECONDS[device.info.kind] > budget.seconds_left:
+        return usual
+    try:
+        loaded = [Loaded.on(device, link(schedule, device.info)) for schedule in (usual, *others)]
+        arrays = _sample_arrays(network, device)
+        rounds = [[_seconds(each, arrays, device) for each in loaded] for _ in range(_ROUNDS)]
+    except (UnsupportedError, DeviceError):  # There is no room for both.
+        return usual
+    return others[0] if statistics.median(own / other for own, other in rounds) > _SMALLEST_WIN else usual
 
 
-def sample(pairs: list[Twins], count: int, device: DeviceInfo) -> list[Twins]:
-    """The layers that would be running at evenly spaced moments of a run: large and small planes get their share."""
-    ends = list(itertools.accumulate(cost(pair.one, device) for pair in pairs))
-    moments = ((at + 0.5) * ends[-1] / count for at in range(count if pairs else 0))
-    return list(dict.fromkeys(pairs[bisect.bisect(ends, moment)] for moment in moments))
+def _sample_arrays(network: Network, device: Device) -> list[DeviceArray]:
+    graph, rng = network.graph, np.random.default_rng(0)
+    inputs = [device.to_device(random_array(TensorSpec(value.shape, value.dtype), rng)) for value in graph.inputs]
+    return [*inputs, *(device.empty(value.shape, value.dtype) for value in graph.outputs.values())]
 
 
-def tune_schedule(
-    schedule: Schedule, rig: Rig, budget: Budget, seed: int = 0, retune: bool = False
-) -> Iterator[tuple[Problem, Outcome]]:
-    return tune_workload([step.problem for step in schedule.steps], rig, budget, seed, retune)
+def _seconds(loaded: Loaded, arrays: list[DeviceArray], device: Device) -> float:
+    start = time.perf_counter()
+    for _ in range(_RUNS):
+        loaded.executor.run(arrays)
+    device.finish()
+    return time.perf_counter() - start

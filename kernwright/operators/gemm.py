@@ -98,6 +98,9 @@ class Gemm(Op):
             ByMethod("pipelined_blocks", LocalBlocks(pipelined=True), product),
         ]
         grouped = [ByMethod("tensor_cores", TensorCores(), product), *blocks]
+        # A CPU reads panels faster than any other form of the matrix, so they come first where they cost nothing.
+        if "b" in problem.constants and not knobs.lockstep(device) and n >= m:
+            return [*registers, *matrix_vector(product, device)]
         return [*matrix_vector(product, device), *grouped, *registers]
 
     def tags(self, problem: Problem) -> Sequence[str]:

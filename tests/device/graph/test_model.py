@@ -7,11 +7,12 @@ import pytest
 
 import kernwright
 from kernwright import InvalidArgumentError
-from kernwright.graph import building
+from kernwright.graph import building, tuning
 from kernwright.graph.inspection import layer_results
 from kernwright.graph.model import Model
 from kernwright.graph.network import Network
 from kernwright.runtime.binaries import BinaryCache
+from kernwright.tuner.budget import Budget
 from tests.back_ends import device_with
 from tests.graphs import Sketch, assert_same, evaluate, sample_input, small_network
 
@@ -154,6 +155,15 @@ def test_scalars_and_empty_tensors(device, shape):
     graph = net.graph(net.map("neg", net.x), net.x)
     x = np.full(shape, 2, "f4")
     assert_same(Model(Network(graph), device).run({"x": x}), [-x, x])
+
+
+@pytest.mark.parametrize("quick", ["NCHW", "NHWC"])
+def test_the_layout_that_runs_faster_is_tuned_unless_time_is_short(device, monkeypatch, quick):
+    net = Sketch(1, 4, 8, 8)
+    network = Network(net.graph(net.call("lrn", net.x)))
+    monkeypatch.setattr(tuning, "_seconds", lambda loaded, *_: 1.0 if loaded.program.layout == quick else 1.1)
+    assert tuning.faster_layout(network, device, Budget()).layout == quick
+    assert tuning.faster_layout(network, device, Budget(seconds=0.1)).layout == network.program(device.info).layout
 
 
 def test_workers_fill_the_cache(opencl, home, monkeypatch):

@@ -1,7 +1,5 @@
 from kernwright.core.records import Record
-from kernwright.graph.layouts import twins_of
 from kernwright.graph.network import Network
-from kernwright.graph.tuning import sample
 from kernwright.operators.variants import Variants
 from kernwright.runtime.database import Database
 from tests.examples import CPU, GPU
@@ -31,18 +29,10 @@ def test_the_records_remember_the_layout():
     own = network()
     planar, by_pixel = (own.schedules[layout].steps for layout in ("NCHW", "NHWC"))
     assert own.program(GPU).layout == "NCHW"
-    record(planar[:1], 0.2)
     record(by_pixel[:1], 0.1)
     assert own.program(GPU).layout == "NHWC"
-    record(planar[1:], 0.2)
+    record(planar, 0.2)
     program = own.program(GPU)
     assert (program.layout, {layer.choice.origin for layer in program.layers}) == ("NCHW", {"tuned"})
     record(by_pixel[1:], 0.1)
     assert own.program(GPU).layout == "NHWC"
-
-
-def test_the_sample_goes_where_the_time_is():
-    net = Sketch(64, 3, 8, 8)
-    pairs = twins_of(*Network(net.graph(net.conv(net.conv(net.conv(net.x, 512), 512, 3), 2))).schedules.values())
-    assert sample(pairs, 3, GPU) == [pairs[1]]
-    assert sample(pairs, 0, GPU) == sample([], 3, GPU) == []
