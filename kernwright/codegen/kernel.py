@@ -62,10 +62,6 @@ def file_suffix(device: DeviceInfo) -> str:
     return _DIALECTS[device.api].suffix
 
 
-def launch_size(device: DeviceInfo, items: int, local_size: int) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
-    return _DIALECTS[device.api](device).launch_size(items, local_size)
-
-
 class Kernel:
     def __init__(self, spec: KernelSpec, device: DeviceInfo, index_type: str) -> None:
         self.spec, self.device = spec, device

@@ -126,8 +126,9 @@ def _describe(device: cl.Device) -> DeviceInfo:
 
 
 def _builds(device: cl.Device, source: str) -> bool:
+    context = cl.Context([device])  # If this fails, it says nothing of the compiler, and must not be remembered.
     try:
-        cl._cl._Program(cl.Context([device]), source)._build(_OPTIONS, [device])
+        cl._cl._Program(context, source)._build(_OPTIONS, [device])
     except cl.Error:
         return False
     return True
