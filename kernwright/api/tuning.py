@@ -46,11 +46,10 @@ def tune(
     from kernwright.tuner.rig import LocalRig
 
     budget = Budget(trials, seconds)
-    if not isinstance(seed, Integral) or seed < 0:
-        raise invalid("seed", seed, "a whole number that is not negative")
+    seed = checked_seed(seed)
     _checked(problem)
     with LocalRig(get_device(device)) as rig:
-        return _tune_on(rig, problem, budget, int(seed), retune)
+        return _tune_on(rig, problem, budget, seed, retune)
 
 
 def _tune_on(rig: "Rig", problem: Problem, budget: Budget, seed: int = 0, retune: bool = False) -> "TuneResult":
@@ -113,6 +112,12 @@ def autotune(seconds: float | None = None, trials: int | None = None) -> Iterato
     finally:
         AUTOTUNER.reset(token)
         tuner.close()
+
+
+def checked_seed(seed: Any) -> int:
+    if not isinstance(seed, Integral) or seed < 0:
+        raise invalid("seed", seed, "a whole number that is not negative")
+    return int(seed)
 
 
 def _checked(problem: Any) -> Problem:

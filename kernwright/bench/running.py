@@ -62,12 +62,13 @@ def _measure(problem: Problem, fixture: Fixture, device: Device, peer_names: Seq
         kernel = Kernel(problem, device, config)
         return Contender(functools.partial(kernel, *tensors, out=judge.arrays[-1]), device.finish)
 
-    sizes = {str(config): ours(config) for config in _other_local_sizes(variants)}
+    resized = _other_local_sizes(variants)
+    sizes = {str(config): ours(config) for config in resized}
     others = peers.contenders(peer_names, problem, fixture.inputs, device)
     wrong = [name for name, peer in others.items() if not _is_right(peer, fixture)]
     quick = time_interleaved(sizes, rounds=1)
     configs = {"tuned": tuned.config, "default": variants.default}
-    configs["local size"] = min(_other_local_sizes(variants), key=lambda config: quick[str(config)])
+    configs["local size"] = min(resized, key=lambda config: quick[str(config)])
     contenders = {name: sizes.get(str(config)) or ours(config) for name, config in configs.items()}
     for name, config in configs.items():
         if fault := judge.fault(*judge.load(variants.plan(config))):

@@ -3,11 +3,10 @@
 import os
 import threading
 from collections.abc import Mapping
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from kernwright import ops
-from kernwright.api.tuning import AUTOTUNER
+from kernwright.api.tuning import AUTOTUNER, checked_seed
 from kernwright.core.errors import InvalidArgumentError, TuningError, invalid
 from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
 from kernwright.graph.building import Loaded
@@ -73,11 +72,10 @@ class Model:
         from kernwright.tuner.workload import tune_workload
 
         budget = Budget(trials, seconds)
-        if not isinstance(seed, Integral) or seed < 0:
-            raise invalid("seed", seed, "a whole number that is not negative")
+        seed = checked_seed(seed)
         problems = [step.problem for step in faster_layout(self._network, self.device, budget).steps]
         with LocalRig(self.device) as rig:
-            outcomes = [outcome for _, outcome in tune_workload(problems, rig, budget, int(seed), retune) if outcome]
+            outcomes = [outcome for _, outcome in tune_workload(problems, rig, budget, seed, retune) if outcome]
         self._loaded, self._on_other_queues = Loaded.on(self.device, self._network.program(self.device.info)), {}
         if failures := [str(outcome) for outcome in outcomes if isinstance(outcome, TuningError)]:
             raise TuningError("\n".join([f"{len(failures)} layers failed; the others are tuned", *failures]))

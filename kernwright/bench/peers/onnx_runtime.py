@@ -37,6 +37,14 @@ class _Chain:
         self.add("Reshape", shape)
 
 
+def cpu_session(model: bytes, device: Device) -> Any:
+    """On as many cores as the device has, which it lets go of after each run."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = min(device.info.compute_units, os.cpu_count() or 1)
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
 def contender(name: str, problem: Problem, inputs: Mapping[str, HostArray], device: Device) -> Contender | None:
     chain, translate = _Chain(), _TRANSLATIONS.get(problem.op.name)
     if (
@@ -53,10 +61,7 @@ def contender(name: str, problem: Problem, inputs: Mapping[str, HostArray], devi
     ]
     graph = helper.make_graph(chain.nodes, "case", ends[0], ends[1], chain.constants)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = min(device.info.compute_units, os.cpu_count() or 1)
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    session = cpu_session(model.SerializeToString(), device)
     binding = session.io_binding()
     binding.bind_cpu_input("x", x)
     binding.bind_output(chain.last, "cpu", 0, np.float32, y.shape, y.ctypes.data)
