@@ -6,6 +6,7 @@ from kernwright import ops, tuner
 from kernwright.api.custom import custom_op
 from kernwright.api.describing import describe
 from kernwright.api.tuning import autotune, configs, prepare, tune
+from kernwright.backends.discovery import devices, get_device
 from kernwright.core.errors import (
     DatabaseError,
     DeviceError,
@@ -17,7 +18,6 @@ from kernwright.core.errors import (
 )
 from kernwright.core.tensor import TensorSpec
 from kernwright.runtime.constant import constant
-from kernwright.runtime.devices import devices, get_device
 
 if TYPE_CHECKING:
     from kernwright.graph.model import load_onnx

@@ -3,7 +3,7 @@
 import pytest
 
 import kernwright
-from kernwright.runtime.devices import _devices_of
+from kernwright.backends.discovery import _devices_of
 
 
 def device_with(api):

@@ -8,8 +8,8 @@ import textwrap
 import numpy as np
 
 import kernwright
+from kernwright.backends.discovery import child_environment
 from kernwright.core.accuracy import mismatch
-from kernwright.runtime.devices import child_environment
 
 IMAGE = (2, 4, 6, 6)
 #: For each operator, the shapes of its tensors in order, and its parameters.

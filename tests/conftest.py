@@ -3,7 +3,7 @@ import sys
 import pytest
 
 import kernwright
-from kernwright.runtime.home import cache_path
+from kernwright.store.home import cache_path
 
 
 def pytest_addoption(parser):

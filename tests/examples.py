@@ -9,9 +9,9 @@ from dataclasses import replace
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 
+from kernwright.algorithms.variants import ALGORITHM, Variants
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.tensor import TensorSpec, dense_strides
-from kernwright.operators.variants import ALGORITHM, Variants
 
 _LIMITS = {"memory": 8 << 30, "max_buffer": 2 << 30, "cache": 1 << 20, "local_memory": 48 << 10, "max_local_size": 1024}
 _GPU_FEATURES = (Feature.LOCKSTEP, Feature.FAST_LOCAL_MEMORY)

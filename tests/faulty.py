@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import kernwright
-from kernwright.runtime.database import Database
-from kernwright.runtime.devices import child_environment
+from kernwright.backends.discovery import child_environment
+from kernwright.store.database import Database
 
 TEMPLATE = """\
 kernel void twice(global float *x, global float *y) {
@@ -61,7 +61,7 @@ def stored_trials(problem, device):
 def start_script(folder, text):
     """It has no __main__ guard, and a process group of its own, as a terminal gives."""
     script = folder / "script.py"
-    script.write_text(f"import kernwright.tuner.rig\nfrom tests.faulty import *\n{text}\n")
+    script.write_text(f"import kernwright.tuner.measure.runner\nfrom tests.faulty import *\n{text}\n")
     return subprocess.Popen(
         [sys.executable, script], env=child_environment(), stderr=subprocess.PIPE, start_new_session=True
     )
@@ -72,7 +72,7 @@ def workers_in(home):
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
         try:
-            is_worker = b"kernwright.tuner.worker" in (folder / "cmdline").read_bytes()
+            is_worker = b"kernwright.tuner.measure.worker" in (folder / "cmdline").read_bytes()
             if is_worker and os.fsencode(home) in (folder / "environ").read_bytes():
                 found.append(int(folder.name))
         except OSError:

@@ -10,7 +10,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import kernwright
-from kernwright.bench.architectures import ARCHITECTURES, Network, build
+from kernwright.bench.architectures import ARCHITECTURES, ModelBuilder, build
 
 #: The architectures that the onnx wheel holds.
 LIGHT = (
@@ -161,7 +161,7 @@ def network(name, batch=1, size=None):
     size = size or (416 if name == "yolov2" else 16 if name in TINY else 224)
     if name in ARCHITECTURES:
         return build(name, batch, size)
-    net = Network(batch, size)
+    net = ModelBuilder(batch, size)
     return net.model(_BUILDERS[name](net, size))
 
 

@@ -9,12 +9,12 @@ from click.testing import CliRunner
 
 import kernwright
 from kernwright import TensorSpec, ops
+from kernwright.algorithms.variants import Variants
+from kernwright.backends import discovery
 from kernwright.cli import main
 from kernwright.core.records import Record, Trial
-from kernwright.operators.variants import Variants
-from kernwright.runtime import devices
 from kernwright.runtime.choice import choose
-from kernwright.runtime.database import Database
+from kernwright.store.database import Database
 from kernwright.tuner.history import generator_of
 from tests.examples import GPU
 
@@ -25,7 +25,7 @@ _clock = itertools.count(1_700_000_000)
 def attached(monkeypatch):
     """The list of attached devices, which is empty unless a test adds to it."""
     listed = []
-    monkeypatch.setattr(devices, "devices", lambda: listed)
+    monkeypatch.setattr(discovery, "devices", lambda: listed)
     return listed
 
 

@@ -9,15 +9,15 @@ import numpy as np
 
 from kernwright.api.describing import describe, parameter_value
 from kernwright.api.tuning import AUTOTUNER, prepare
+from kernwright.backends.device import Device, host_array
+from kernwright.backends.discovery import get_device, is_device_array
 from kernwright.core.errors import invalid
 from kernwright.core.problem import Op
 from kernwright.core.tensor import MAX_ALIGNMENT
-from kernwright.operators.arguments import plain
-from kernwright.runtime.backend import Device, host_array
+from kernwright.operators.common.arguments import plain
 from kernwright.runtime.constant import Constant, holder_of
-from kernwright.runtime.database import Database
-from kernwright.runtime.devices import get_device, is_device_array
 from kernwright.runtime.kernel import Kernel
+from kernwright.store.database import Database
 
 _KERNELS_KEPT = 1024
 # Values of these types are their own keys. A float is not: 2.0 equals 2 and -0.0 equals 0.0, yet they differ here.

@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from kernwright.algorithms.variants import ALGORITHM
 from kernwright.api.calling import call
 from kernwright.api.custom_geometry import LOCAL_KNOBS, extents
 from kernwright.api.custom_operator import MOST_CONFIGS, Callback, CustomOp, Definition
@@ -20,8 +21,7 @@ from kernwright.api.custom_template import Template
 from kernwright.core.digest import digest
 from kernwright.core.errors import InvalidArgumentError, invalid
 from kernwright.core.problem import Op
-from kernwright.operators.arguments import plain, real
-from kernwright.operators.variants import ALGORITHM
+from kernwright.operators.common.arguments import plain, real
 
 _RESERVED = ("out", "device", "rng", ALGORITHM)
 

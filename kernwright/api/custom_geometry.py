@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from kernwright.algorithms.knobs import DRIVER_CHOICE, local_sizes, lockstep
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.errors import invalid
 from kernwright.core.space import Config, Space
-from kernwright.operators.arguments import plain
-from kernwright.operators.knobs import DRIVER_CHOICE, local_sizes, lockstep
+from kernwright.operators.common.arguments import plain
 
 #: The knobs for the local size along each axis of the grid.
 LOCAL_KNOBS = ("local_size", "local_size_y", "local_size_z")

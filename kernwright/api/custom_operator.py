@@ -12,6 +12,7 @@ import numpy as np
 
 from kernwright.api.custom_geometry import LOCAL_KNOBS, Extents, ListedSpace, extents, fits, local_options
 from kernwright.api.custom_template import Template
+from kernwright.backends.device import host_array
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import InvalidArgumentError, UnsupportedError, invalid
@@ -19,8 +20,7 @@ from kernwright.core.plan import Argument, Buffer, Launch, Plan
 from kernwright.core.problem import OUTPUT, Algorithm, Op, Problem
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators import arguments
-from kernwright.runtime.backend import host_array
+from kernwright.operators.common import arguments
 from kernwright.tuner.foreign import ForeignOp
 
 MOST_CONFIGS = 200_000

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from kernwright.backends.device import DeviceArray, host_array, spec_of
+from kernwright.backends.discovery import device_of, is_device_array
 from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import InvalidArgumentError, invalid
 from kernwright.core.problem import Op, Problem
 from kernwright.core.tensor import TensorSpec
 from kernwright.operators import find_op
-from kernwright.runtime.backend import DeviceArray, host_array, spec_of
 from kernwright.runtime.constant import Constant, spec_for
-from kernwright.runtime.devices import device_of, is_device_array
 from kernwright.runtime.layouts import check_match
 
 _LARGEST_PARAMETER = 1 << 16
@@ -71,7 +71,7 @@ def _read_back(array: DeviceArray) -> HostArray:
     reach = spec.reach
     if spec.ndim > 2 or len(reach) > _LARGEST_PARAMETER:
         raise invalid("the shape of a parameter given as a device array", spec.shape, "a few numbers")
-    span = device_of("a parameter", array)._view(array, TensorSpec(len(reach), spec.dtype), reach.start * spec.itemsize)
+    span = device_of("a parameter", array).view(array, TensorSpec(len(reach), spec.dtype), reach.start * spec.itemsize)
     return as_strided(span.get()[-reach.start :], spec.shape, array.strides)
 
 

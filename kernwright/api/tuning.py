@@ -7,19 +7,19 @@ from contextvars import ContextVar
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+from kernwright.algorithms.variants import Variants
+from kernwright.backends.device import Device
+from kernwright.backends.discovery import get_device
 from kernwright.core.errors import BuildError, invalid
 from kernwright.core.problem import Problem
 from kernwright.core.space import Config
-from kernwright.operators.variants import Variants
-from kernwright.runtime.backend import Device
 from kernwright.runtime.choice import choose
-from kernwright.runtime.devices import get_device
 from kernwright.runtime.kernel import Kernel
 from kernwright.tuner.budget import Budget
 from kernwright.tuner.foreign import explained
 
 if TYPE_CHECKING:
-    from kernwright.tuner.rig import Rig
+    from kernwright.tuner.measure.runner import Runner
     from kernwright.tuner.session import TuneResult
 
 DeviceLike = Device | str | int | None
@@ -43,21 +43,21 @@ def tune(
     `trials` counts the distinct configs measured, earlier runs included. `seconds` bounds this call. With neither, the
     search ends when it stops improving. `retune` sets earlier trials aside.
     """
-    from kernwright.tuner.rig import LocalRig
+    from kernwright.tuner.measure.runner import LocalRunner
 
     budget = Budget(trials, seconds)
     seed = checked_seed(seed)
     _checked(problem)
-    with LocalRig(get_device(device)) as rig:
-        return _tune_on(rig, problem, budget, seed, retune)
+    with LocalRunner(get_device(device)) as runner:
+        return _tune_on(runner, problem, budget, seed, retune)
 
 
-def _tune_on(rig: "Rig", problem: Problem, budget: Budget, seed: int = 0, retune: bool = False) -> "TuneResult":
+def _tune_on(runner: "Runner", problem: Problem, budget: Budget, seed: int = 0, retune: bool = False) -> "TuneResult":
     from kernwright.tuner.progress import progress_bar
     from kernwright.tuner.session import Session
 
     with progress_bar(problem.config_id) as watcher:
-        return Session(problem, rig, budget, seed, watcher).run(retune)
+        return Session(problem, runner, budget, seed, watcher).run(retune)
 
 
 def prepare(problem: Problem, device: DeviceLike = None, config: Config | None = None, strict: bool = False) -> Kernel:
@@ -78,25 +78,25 @@ class _Autotuner:
     def __init__(self, trials: int | None, seconds: float | None) -> None:
         Budget(trials, seconds)
         self._trials, self._seconds = trials, seconds
-        self._rigs: dict[Any, Rig] = {}
+        self._runners: dict[Any, Runner] = {}
         self._lock = threading.Lock()
 
     def ensure_tuned(self, problem: Problem, device: Device) -> None:
-        from kernwright.tuner.rig import LocalRig
+        from kernwright.tuner.measure.runner import LocalRunner
 
         with self._lock:
             if choose(Variants(problem, device.info)).origin != "tuned":
-                rig = self._rigs.pop(device.address, None) or LocalRig(device)
+                runner = self._runners.pop(device.address, None) or LocalRunner(device)
                 try:
-                    _tune_on(rig, problem, Budget(self._trials, self._seconds))
+                    _tune_on(runner, problem, Budget(self._trials, self._seconds))
                 except BaseException:
-                    rig.close()
+                    runner.close()
                     raise
-                self._rigs[device.address] = rig
+                self._runners[device.address] = runner
 
     def close(self) -> None:
-        for rig in self._rigs.values():
-            rig.close()
+        for runner in self._runners.values():
+            runner.close()
 
 
 AUTOTUNER: ContextVar[_Autotuner | None] = ContextVar("autotuner", default=None)

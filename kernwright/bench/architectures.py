@@ -16,7 +16,7 @@ class Features(NamedTuple):
     channels: int
 
 
-class Network:
+class ModelBuilder:
     """Collects the nodes and weights of a model whose input is a batch of images."""
 
     def __init__(self, batch: int, size: int) -> None:
@@ -68,7 +68,7 @@ class Network:
         return onnx.shape_inference.infer_shapes(model)
 
 
-def _mobilenet_v2(net: Network) -> Features:
+def _mobilenet_v2(net: ModelBuilder) -> Features:
     bounds = net.constant(0), net.constant(6)
 
     def unit(x: Features, channels: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> Features:
@@ -86,7 +86,7 @@ def _mobilenet_v2(net: Network) -> Features:
     return net.classify(unit(x, 1280))
 
 
-def _resnet18(net: Network) -> Features:
+def _resnet18(net: ModelBuilder) -> Features:
     x = net.node("Relu", net.norm(net.conv(net.input, 64, 7, 2), 1))
     x = net.node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     for channels in (64, 64, 128, 128, 256, 256, 512, 512):
@@ -98,12 +98,12 @@ def _resnet18(net: Network) -> Features:
     return net.classify(x)
 
 
-ARCHITECTURES: dict[str, Callable[[Network], Features]] = {"mobilenet_v2": _mobilenet_v2, "resnet18": _resnet18}
+ARCHITECTURES: dict[str, Callable[[ModelBuilder], Features]] = {"mobilenet_v2": _mobilenet_v2, "resnet18": _resnet18}
 
 
 def build(name: str, batch: int = 1, size: int = 224) -> Any:
     """An onnx.ModelProto from "input", of shape (batch, 3, size, size), to "output", of shape (batch, 1000)."""
     if name not in ARCHITECTURES:
         raise invalid("the architecture", name, f"one of {', '.join(ARCHITECTURES)}")
-    net = Network(batch, size)
+    net = ModelBuilder(batch, size)
     return net.model(ARCHITECTURES[name](net))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernwright.backends.device import Device
 from kernwright.bench.results import Case
 from kernwright.bench.timing import Contender, time_interleaved
 from kernwright.core.dtypes import HostArray
@@ -18,7 +19,6 @@ from kernwright.core.errors import KernwrightError, TuningError
 from kernwright.graph.checking import error_of, reference, tolerance_of
 from kernwright.graph.model import Model, load_onnx
 from kernwright.graph.network import Network
-from kernwright.runtime.backend import Device
 
 NAME = "networks"
 #: Each peer's module among the peers.

@@ -10,10 +10,10 @@ import numpy as np
 from kernwright import ops
 from kernwright.api.describing import describe
 from kernwright.api.tuning import prepare
-from kernwright.runtime.backend import Device
-from kernwright.runtime.binaries import BinaryCache
+from kernwright.backends.device import Device
 from kernwright.runtime.executor import Executor
-from kernwright.runtime.home import cache_path
+from kernwright.store.binaries import BinaryCache
+from kernwright.store.home import cache_path
 
 _IMAGE, _CHANNELS, _MATRIX = (1, 4, 4, 4), (4,), (4, 4)
 _WINDOW = {"stride": (1, 1), "padding": (1, 1, 1, 1), "dilation": (1, 1), "activation": ("clamp", 0.0, 6.0)}

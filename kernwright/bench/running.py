@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from kernwright.algorithms.variants import Variants
+from kernwright.backends.device import Device
 from kernwright.bench import peers
 from kernwright.bench.results import Case
 from kernwright.bench.timing import Contender, time_interleaved
@@ -13,17 +15,15 @@ from kernwright.core.accuracy import mismatch
 from kernwright.core.errors import TuningError
 from kernwright.core.problem import Problem
 from kernwright.core.space import Config
-from kernwright.operators.variants import Variants
-from kernwright.runtime.backend import Device
 from kernwright.runtime.choice import choose
 from kernwright.runtime.constant import constant
 from kernwright.runtime.kernel import Kernel
 from kernwright.tuner.budget import Budget
 from kernwright.tuner.ceilings import fastest_copy
-from kernwright.tuner.fixture import Fixture
-from kernwright.tuner.judge import Judge
+from kernwright.tuner.measure.fixture import Fixture
+from kernwright.tuner.measure.runner import LocalRunner
+from kernwright.tuner.measure.verifier import Verifier
 from kernwright.tuner.progress import progress_bar
-from kernwright.tuner.rig import LocalRig
 from kernwright.tuner.session import Session
 
 # A peer only has to show that it computes the same function. Some round more than Kernwright may.
@@ -33,11 +33,11 @@ _PEER_SAMPLE = 1 << 20
 
 def tune_cases(problems: Sequence[Problem], device: Device, seconds: float, more: bool) -> Iterator[Problem]:
     """Tunes the problems that have no current record, or with `more` all of them, and yields each when it is done."""
-    with LocalRig(device) as rig:
+    with LocalRunner(device) as runner:
         for problem in problems:
             if more or choose(Variants(problem, device.info)).origin != "tuned":
                 with progress_bar(problem.config_id) as watcher:
-                    Session(problem, rig, Budget(seconds=seconds), watcher=watcher).run()
+                    Session(problem, runner, Budget(seconds=seconds), watcher=watcher).run()
                 yield problem
 
 
@@ -53,14 +53,14 @@ def measure_cases(problems: Sequence[Problem], device: Device, peer_names: Seque
 
 
 def _measure(problem: Problem, fixture: Fixture, device: Device, peer_names: Sequence[str]) -> Case:
-    variants, judge = Variants(problem, device.info), Judge(device, fixture)
+    variants, verifier = Variants(problem, device.info), Verifier(device, fixture)
     tuned = choose(variants)
-    given = dict(zip(problem.inputs, judge.arrays, strict=False))
+    given = dict(zip(problem.inputs, verifier.arrays, strict=False))
     tensors = [constant(given[name]) if name in problem.constants else given.get(name) for name in problem.op.tensors]
 
     def ours(config: Config) -> Contender:
         kernel = Kernel(problem, device, config)
-        return Contender(functools.partial(kernel, *tensors, out=judge.arrays[-1]), device.finish)
+        return Contender(functools.partial(kernel, *tensors, out=verifier.arrays[-1]), device.finish)
 
     resized = _other_local_sizes(variants)
     sizes = {str(config): ours(config) for config in resized}
@@ -71,7 +71,7 @@ def _measure(problem: Problem, fixture: Fixture, device: Device, peer_names: Seq
     configs["local size"] = min(resized, key=lambda config: quick[str(config)])
     contenders = {name: sizes.get(str(config)) or ours(config) for name, config in configs.items()}
     for name, config in configs.items():
-        if fault := judge.fault(*judge.load(variants.plan(config))):
+        if fault := verifier.fault(*verifier.load(variants.plan(config))):
             raise TuningError(f"the {name} kernel of {problem.config_id} is wrong: {fault}")
     moved = problem.op.bytes_moved(problem)
     copy, copied = fastest_copy(device, moved)

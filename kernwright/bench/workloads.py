@@ -13,7 +13,7 @@ from kernwright.api.spelling import describe_spelled, find_operator, shape_parts
 from kernwright.core.dtypes import parse_dtype
 from kernwright.core.errors import InvalidArgumentError, invalid
 from kernwright.core.problem import Op, Problem
-from kernwright.operators.arguments import choice, integer
+from kernwright.operators.common.arguments import choice, integer
 
 _VERSION = 1
 _NETWORKS = Path(__file__).with_name("networks")
@@ -28,7 +28,7 @@ _BATCH = re.compile(r"([0-9]{0,9})N", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Layer:
+class WorkloadLayer:
     """One entry of a workload, at one batch size. The network runs it `count` times."""
 
     name: str
@@ -51,7 +51,7 @@ def load_layers(
     batches: Sequence[int] | None = None,
     dtype: str | None = None,
     layout: str | None = None,
-) -> list[Layer]:
+) -> list[WorkloadLayer]:
     """`dtype` stands in for the file's own, and `layout` converts every layer that has one."""
     sizes = list(dict.fromkeys(integer("batch", size) for size in ([1] if batches is None else batches)))
     if not sizes:
@@ -111,7 +111,7 @@ def _check_keys(table: Mapping[str, Any], known: Sequence[str]) -> None:
 
 def _layer(
     entry: Mapping[str, Any], position: int, defaults: Mapping[str, Any], folder: Path, batch: int, layout: str | None
-) -> Layer:
+) -> WorkloadLayer:
     try:
         op = find_operator(_text("op", entry.get("op")), folder)
         _check_keys(entry, (*_LAYER_KEYS, *_argument_keys(op)))
@@ -123,7 +123,7 @@ def _layer(
         arguments = _arguments(op, entry, defaults["layout"], batch, layout)
         dtype = _text("dtype", entry["dtype"]) if "dtype" in entry else defaults["dtype"]
         problem = describe_spelled(op, arguments, dtype, constants)
-        return Layer(_text("name", entry.get("name", f"{position} {op.name}")), problem, count, batch)
+        return WorkloadLayer(_text("name", entry.get("name", f"{position} {op.name}")), problem, count, batch)
     except InvalidArgumentError as error:
         named = f" ({entry['name']})" if isinstance(entry.get("name"), str) else ""
         raise InvalidArgumentError(f"layer {position}{named}: {error}") from None

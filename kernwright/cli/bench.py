@@ -4,6 +4,8 @@ from typing import Any
 
 import click
 
+from kernwright.backends.device import Device
+from kernwright.backends.discovery import get_device
 from kernwright.bench import network_suite
 from kernwright.bench.overhead import measure_overhead
 from kernwright.bench.peers import installed_peers
@@ -14,9 +16,7 @@ from kernwright.cli.output import json_option, print_json, print_table
 from kernwright.core.errors import invalid
 from kernwright.core.problem import Problem
 from kernwright.core.units import duration_text
-from kernwright.runtime.backend import Device
-from kernwright.runtime.devices import get_device
-from kernwright.runtime.home import database_path
+from kernwright.store.home import database_path
 
 _ARITHMETIC_SUITES = ("gemm", "conv")
 

@@ -15,7 +15,7 @@ from kernwright.report.pruning import Pruning, drop, find_stale
 from kernwright.report.reading import read_export
 from kernwright.report.survey import Summary, Survey
 from kernwright.report.wording import count_text, gain_text, printable
-from kernwright.runtime.database import Database
+from kernwright.store.database import Database
 
 device_filter = click.option("--device", help="Only this device's records: gpu, cpu, gles, or a part of its name.")
 
@@ -59,7 +59,7 @@ def list_(prefix: str, device: str | None, as_json: bool) -> None:
 def _row(summary: Summary) -> tuple[str, ...]:
     record = summary.record
     times = duration_text(record.default_seconds), duration_text(record.seconds), gain_text(summary.gain)
-    return printable(record.config_id), *times, summary.standing.state, printable(config_text(record.config))
+    return printable(record.config_id), *times, summary.validity.state, printable(config_text(record.config))
 
 
 @db.command()
@@ -184,7 +184,7 @@ def prune(dry_run: bool, unused: bool, as_json: bool) -> None:
 
 def _print_pruning(pruning: Pruning, verb: str) -> None:
     if pruning.records:
-        rows = ((own.record.config_id, own.record.device, own.standing.reason) for own in pruning.records)
+        rows = ((own.record.config_id, own.record.device, own.validity.reason) for own in pruning.records)
         print_table(("config id", "device", "why it is stale"), ([*map(printable, row)] for row in rows))
     binaries = count_text(len(pruning.binaries), "binary", "binaries")
     kinds = [f"{count} {reason}" for reason, count in Counter(own.reason for own in pruning.binaries).items()]

@@ -14,7 +14,7 @@ from kernwright.export.folder import write_export
 from kernwright.export.package import Package, identifiers, name_from
 
 
-class _Targets(OperatorGroup):
+class _ExportTargets(OperatorGroup):
     target = "OPERATOR|MODEL.onnx"
 
     def model_command(self, spelled: str) -> click.Command:
@@ -23,7 +23,7 @@ class _Targets(OperatorGroup):
         return click.Command(spelled, callback=partial(_export_model, Path(spelled)), params=params, help=description)
 
 
-@click.command(cls=_Targets)
+@click.command(cls=_ExportTargets)
 @click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), required=True, help="The folder.")
 @click.option("--name", help="Names libNAME.a, NAME.h and the functions.  [default: the target's]")
 @device_option

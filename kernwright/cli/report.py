@@ -3,13 +3,13 @@ from typing import Any
 
 import click
 
+from kernwright.backends.discovery import get_device
 from kernwright.cli.db import announce, device_filter
 from kernwright.cli.models import BATCH_OPTION, MODEL_OPTIONS, is_model, read_network
 from kernwright.core.errors import KernwrightError
 from kernwright.report.files import written
 from kernwright.report.survey import Survey
-from kernwright.runtime.database import Database
-from kernwright.runtime.devices import get_device
+from kernwright.store.database import Database
 
 
 @click.command(params=[*MODEL_OPTIONS, BATCH_OPTION])

@@ -7,6 +7,7 @@ from typing import Any
 import click
 import numpy as np
 
+from kernwright.backends.device import Device, host_array
 from kernwright.cli.db import announce
 from kernwright.cli.models import BATCH_OPTION, MODEL_OPTIONS, by_input, parse_shapes
 from kernwright.cli.output import json_option, print_json, print_table
@@ -22,9 +23,8 @@ from kernwright.graph.model import Model, load_onnx
 from kernwright.graph.network import declared_inputs, with_batch
 from kernwright.report.survey import Survey
 from kernwright.report.wording import printable
-from kernwright.runtime.backend import Device, host_array
-from kernwright.runtime.database import Database
-from kernwright.runtime.entries import StoredCeilings, StoredDevice
+from kernwright.store.database import Database
+from kernwright.store.entries import StoredCeilings, StoredDevice
 
 _LONGEST_FILE_NAME = 100
 _Row = dict[str, Any]

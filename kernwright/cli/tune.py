@@ -5,8 +5,10 @@ from typing import Any
 
 import click
 
+from kernwright.algorithms.variants import Variants
 from kernwright.api.spelling import is_custom, parse_value
-from kernwright.bench.workloads import Layer, built_in_workloads, load_layers
+from kernwright.backends.discovery import get_device
+from kernwright.bench.workloads import WorkloadLayer, built_in_workloads, load_layers
 from kernwright.cli.models import MODEL_OPTIONS, read_network
 from kernwright.cli.operators import OperatorGroup
 from kernwright.cli.output import json_option
@@ -15,10 +17,8 @@ from kernwright.core.device_info import DeviceInfo
 from kernwright.core.errors import InvalidArgumentError
 from kernwright.core.problem import Problem
 from kernwright.operators import REGISTRY
-from kernwright.operators.arguments import integer
-from kernwright.operators.variants import Variants
+from kernwright.operators.common.arguments import integer
 from kernwright.report.wording import printable
-from kernwright.runtime.devices import get_device
 from kernwright.tuner.budget import Budget
 
 _WORKLOAD_OPTIONS = (
@@ -28,7 +28,7 @@ _WORKLOAD_OPTIONS = (
 )
 
 
-class _Targets(OperatorGroup):
+class _TuneTargets(OperatorGroup):
     """Takes workloads as well as operators."""
 
     target = "OPERATOR|WORKLOAD|MODEL.onnx"
@@ -69,7 +69,7 @@ class _Targets(OperatorGroup):
         return click.Command(spelled, callback=run, params=[*_WORKLOAD_OPTIONS, *self.shared], help=description)
 
 
-@click.command(cls=_Targets)
+@click.command(cls=_TuneTargets)
 @click.option("--trials", type=int, metavar="N", help="Configs to measure for each layer, earlier runs included.")
 @click.option("--seconds", type=float, metavar="S", help="Time for this run, over all of its layers.")
 @click.option("--device", help="gpu, cpu, gles, an index or a part of a name.")
@@ -89,7 +89,7 @@ def tune(problem: Problem, **options: Any) -> None:
       kernwright tune mobilenet_v2 --batch 1,8,64 --seconds 300
       kernwright tune model.onnx --dtype f16 --seconds 120
     """
-    _tune([Layer(problem.config_id, problem)], **options)
+    _tune([WorkloadLayer(problem.config_id, problem)], **options)
 
 
 def _tune_model(
@@ -114,12 +114,12 @@ def _tune_model(
         for steps in (schedule.steps for schedule in schedules):
             names = {step.problem: printable(step.name) for step in reversed(steps)}
             counts = Counter(step.problem for step in steps)
-            layers += [Layer(names[problem], problem, count, batch) for problem, count in counts.items()]
+            layers += [WorkloadLayer(names[problem], problem, count, batch) for problem, count in counts.items()]
     _tune(layers, **{**options, "seconds": budget.seconds and max(budget.seconds_left, 1e-3)})
 
 
 def _tune(
-    layers: Sequence[Layer],
+    layers: Sequence[WorkloadLayer],
     trials: int | None,
     seconds: float | None,
     device: str | None,
@@ -133,7 +133,7 @@ def _tune(
     if scheduler is None:
         finished = _tune_here(problems, device, budget, seed, retune)
     else:
-        from kernwright.tuner.cluster import tune_on_cluster
+        from kernwright.tuner.cluster.client import tune_on_cluster
 
         finished = tune_on_cluster(problems, scheduler, device, budget, seed, retune)
     try:
@@ -148,13 +148,13 @@ def _tune(
 def _tune_here(
     problems: Sequence[Problem], wanted: str | None, budget: Budget, seed: int, retune: bool
 ) -> Iterator[tuple[DeviceInfo, Problem, Outcome]]:
-    from kernwright.tuner.rig import LocalRig
+    from kernwright.tuner.measure.runner import LocalRunner
     from kernwright.tuner.workload import tune_workload
 
     device = get_device(wanted)
     if len(set(problems)) == 1:
         # A lone call that the device cannot run is a usage error, as it is for `generate`. In a workload it just fails.
         _ = Variants(problems[0], device.info).default
-    with LocalRig(device) as rig:
-        for problem, outcome in tune_workload(problems, rig, budget, seed, retune):
+    with LocalRunner(device) as runner:
+        for problem, outcome in tune_workload(problems, runner, budget, seed, retune):
             yield device.info, problem, outcome

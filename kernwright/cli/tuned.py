@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
-from kernwright.bench.workloads import Layer
+from kernwright.bench.workloads import WorkloadLayer
 from kernwright.cli.output import config_text, fits_on_a_line, print_json, print_table
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.errors import KernwrightError, TuningError
@@ -26,7 +26,7 @@ _COLUMNS = ("layer", "input", ">count", ">default", ">tuned", ">gain", ">trials"
 class Outcomes:
     """Collects the outcome of each distinct problem on each device."""
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
+    def __init__(self, layers: Sequence[WorkloadLayer]) -> None:
         self._layers = layers
         self._distinct = len({layer.problem for layer in layers})
         self._devices: dict[str, dict[Problem, _Row]] = {}

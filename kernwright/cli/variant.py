@@ -8,15 +8,15 @@ from pathlib import Path
 
 import click
 
+from kernwright.algorithms.variants import ALGORITHM, Variants
 from kernwright.api.spelling import parse_value
+from kernwright.backends.discovery import get_device
 from kernwright.cli.output import config_text
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.errors import invalid
 from kernwright.core.problem import Problem
 from kernwright.core.space import Config
-from kernwright.operators.variants import ALGORITHM, Variants
 from kernwright.runtime.choice import Choice, choose
-from kernwright.runtime.devices import get_device
 
 device_option = click.option(
     "--device", help="gpu, cpu, gles, an index or a part of a name; or FILE.json[:INDEX] from `devices --json`."

@@ -48,7 +48,7 @@ class Lanes:
 SCALAR = Lanes("", 1)
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     address: Index
     guards: Guards
 
@@ -56,7 +56,7 @@ class Place(NamedTuple):
 class Piece(NamedTuple):
     """Places that one access covers."""
 
-    places: tuple[Place, ...]
+    places: tuple[Location, ...]
 
     @property
     def width(self) -> int:
@@ -160,7 +160,7 @@ class Cursor:
             return ""
         return guarded(place.guards, self.dialect.put(self.view, self._address(place, writes=True), width, stored))
 
-    def place(self, point: Point) -> Place | None:
+    def place(self, point: Point) -> Location | None:
         """Where a point is, and the tests that it must pass; None if it is always outside."""
         address, guards = self._base, list[str]()
         for name, axis in self.view.axes.items():
@@ -173,16 +173,16 @@ class Cursor:
             guards += tests
             if offset != 0:
                 address += offset * axis.stride
-        return Place(address, tuple(dict.fromkeys(guards)))
+        return Location(address, tuple(dict.fromkeys(guards)))
 
-    def _pieces(self, places: Sequence[Place]) -> Iterator[Piece]:
+    def _pieces(self, places: Sequence[Location]) -> Iterator[Piece]:
         start = 0
         while start < len(places):
             piece = self._widest_piece(places, start)
             start += piece.width
             yield piece
 
-    def _widest_piece(self, places: Sequence[Place | None], start: int) -> Piece:
+    def _widest_piece(self, places: Sequence[Location | None], start: int) -> Piece:
         first = places[start]
         assert first is not None
         run = [first]
@@ -194,7 +194,7 @@ class Cursor:
         usable = (size for size in WIDTHS if size <= len(run) and self.dialect.can_access(self.view, size, alignment))
         return Piece(tuple(run[: max(usable, default=1)]))
 
-    def _parts(self, places: Sequence[Place | None]) -> list[str]:
+    def _parts(self, places: Sequence[Location | None]) -> list[str]:
         parts, start = [], 0
         while start < len(places):
             piece = self._widest_piece(places, start) if places[start] else None
@@ -211,7 +211,7 @@ class Cursor:
         # Decoding stays outside the test, so that the load can be predicated and others can start before it ends.
         return self.dialect.decode(self.view, self._fetch(piece.places[0], piece.width), piece.width)
 
-    def _fetch(self, place: Place, width: int) -> str:
+    def _fetch(self, place: Location, width: int) -> str:
         stored = self.dialect.fetch(self.view, self._address(place, writes=False), width)
         if not place.guards:
             return stored
@@ -221,7 +221,7 @@ class Cursor:
         stored = self.dialect.encode(self.view, self.dialect.gather(self.scalar, lanes), piece.width)
         return self.dialect.put(self.view, self._address(piece.places[0], writes=True), piece.width, stored)
 
-    def _address(self, place: Place, writes: bool) -> str:
+    def _address(self, place: Location, writes: bool) -> str:
         self.host.touch(self.view, place.address, writes)
         address = place.address
         written = address if self._name is None else Index.variable(self._name, 0, 1) + (address - self._base)
@@ -231,7 +231,7 @@ class Cursor:
 class Block:
     """Elements held in variables. Printing it gives their declarations."""
 
-    def __init__(self, cursor: Cursor, declarations: str, lanes: Mapping[Place, Lane]) -> None:
+    def __init__(self, cursor: Cursor, declarations: str, lanes: Mapping[Location, Lane]) -> None:
         self._cursor, self._declarations, self._lanes = cursor, declarations, lanes
 
     def __str__(self) -> str:
@@ -249,5 +249,5 @@ def guarded(guards: Guards, body: str) -> str:
     return f"if ({' && '.join(guards)}) {{\n{body}\n}}" if guards else body
 
 
-def _memory_order(place: Place) -> tuple[str, int]:
+def _memory_order(place: Location) -> tuple[str, int]:
     return str(Index(place.address.terms)), place.address.constant

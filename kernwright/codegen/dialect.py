@@ -46,7 +46,7 @@ class Dialect(ABC):
         self.device = device
         self.helpers: dict[str, str] = {}
 
-    def helper(self, name: str, macro: str, *, template: str = "helpers.jinja", **arguments: Any) -> str:
+    def helper(self, name: str, macro: str, *, template: str = "macros/helpers.jinja", **arguments: Any) -> str:
         """Defines `name` ahead of the kernel, once, from a macro, and returns the name."""
         if name not in self.helpers:
             self.helpers[name] = str(getattr(macros(template), macro)(self, name, **arguments))

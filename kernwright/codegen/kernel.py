@@ -53,16 +53,16 @@ class KernelSpec:
 
 def render(spec: KernelSpec, device: DeviceInfo) -> Launch:
     """Renders with 32-bit indices, and again with 64-bit ones if some address turns out not to fit."""
-    kernel = Kernel(spec, device, "int")
+    kernel = KernelWriter(spec, device, "int")
     launch = kernel.launch()
-    return launch if kernel.largest_index <= _LARGEST_INT_INDEX else Kernel(spec, device, "long").launch()
+    return launch if kernel.largest_index <= _LARGEST_INT_INDEX else KernelWriter(spec, device, "long").launch()
 
 
 def file_suffix(device: DeviceInfo) -> str:
     return _DIALECTS[device.api].suffix
 
 
-class Kernel:
+class KernelWriter:
     def __init__(self, spec: KernelSpec, device: DeviceInfo, index_type: str) -> None:
         self.spec, self.device = spec, device
         self.dialect = _DIALECTS[device.api](device)

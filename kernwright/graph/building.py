@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from kernwright.backends.device import Device
 from kernwright.core.errors import TuningError
 from kernwright.core.plan import Plan
 from kernwright.graph.linking import Program
-from kernwright.runtime.backend import Device
-from kernwright.runtime.binaries import BinaryCache
-from kernwright.runtime.home import cache_path
-from kernwright.runtime.steady import SteadyExecutor
+from kernwright.runtime.network_executor import NetworkExecutor
+from kernwright.store.binaries import BinaryCache
+from kernwright.store.home import cache_path
 
 #: Starting a worker costs as much as compiling this many kernels.
 _KERNELS_PER_WORKER = 8
@@ -21,13 +21,13 @@ _SECONDS = 300
 
 class Loaded(NamedTuple):
     program: Program
-    executor: SteadyExecutor
+    executor: NetworkExecutor
 
     @staticmethod
     def on(device: Device, program: Program) -> "Loaded":
         cache = BinaryCache(cache_path())
         build_missing((layer.choice.plan for layer in program.layers), device, cache)
-        return Loaded(program, SteadyExecutor(device, program.plan, program.weights, cache))
+        return Loaded(program, NetworkExecutor(device, program.plan, program.weights, cache))
 
 
 def build_missing(plans: Iterable[Plan], device: Device, cache: BinaryCache) -> None:
@@ -35,12 +35,12 @@ def build_missing(plans: Iterable[Plan], device: Device, cache: BinaryCache) -> 
     missing: dict[str, Plan] = {}
     for plan in plans:
         for launch in plan.launches:
-            if not cache.path(key := device._binary_key(launch)).exists():
+            if not cache.path(key := device.binary_key(launch)).exists():
                 missing[key] = Plan(plan.buffers, (launch,))
     if len(missing) < 2 * _KERNELS_PER_WORKER or device.info.api != "opencl":
         return
-    from kernwright.tuner.process import Worker, WorkerFailure
-    from kernwright.tuner.rig import usual_width
+    from kernwright.tuner.measure.process import Worker, WorkerFailure
+    from kernwright.tuner.measure.runner import usual_width
 
     waiting: queue.SimpleQueue[Plan] = queue.SimpleQueue()
     for plan in missing.values():

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import astuple
 from typing import Any
 
+from kernwright.algorithms.variants import Variants
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.digest import digest
 from kernwright.core.errors import DatabaseError
@@ -13,11 +14,10 @@ from kernwright.core.plan import Argument, Buffer, Launch, Plan
 from kernwright.core.problem import Problem
 from kernwright.core.records import Record
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators.variants import Variants
-from kernwright.runtime.binaries import BinaryCache
 from kernwright.runtime.choice import Choice, choose, lenders
-from kernwright.runtime.database import Database
-from kernwright.runtime.home import cache_path
+from kernwright.store.binaries import BinaryCache
+from kernwright.store.database import Database
+from kernwright.store.home import cache_path
 from kernwright.tuner.history import generator_of
 
 _VERSION = 1

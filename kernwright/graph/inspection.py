@@ -30,7 +30,7 @@ def layer_results(model: Model, inputs: Mapping[str, Any]) -> Iterator[tuple[Lay
             executor.part(layer.launches)()
             if (place := layer.step.result) and 0 not in place.shape:
                 spec = place.storage.spec
-                memory = model.device._view(buffers[program.holders[place.storage]], spec, 0).get()
+                memory = model.device.view(buffers[program.holders[place.storage]], spec, 0).get()
                 strides = [stride * spec.itemsize for stride in place.strides]
                 yield layer, np.ndarray(place.shape, spec.dtype, memory, place.start, strides)
 

@@ -12,9 +12,9 @@ from kernwright.core.errors import UnsupportedError
 from kernwright.core.plan import Buffer, Launch, Plan
 from kernwright.core.tensor import TensorSpec
 from kernwright.graph.choices import choices_of
-from kernwright.graph.lowering import Schedule, Step
-from kernwright.graph.memory import shared_memory
-from kernwright.graph.places import Place, Storage
+from kernwright.graph.passes.lowering import Schedule, Step
+from kernwright.graph.passes.memory import shared_memory
+from kernwright.graph.passes.places import Place, Storage
 from kernwright.runtime.choice import Choice
 
 _WORD = unsigned(4)

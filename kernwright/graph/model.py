@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from kernwright import ops
 from kernwright.api.tuning import AUTOTUNER, checked_seed
+from kernwright.backends.device import Device, host_array
+from kernwright.backends.discovery import device_of, get_device, is_device_array
 from kernwright.core.errors import InvalidArgumentError, TuningError, invalid
 from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
 from kernwright.graph.building import Loaded
-from kernwright.graph.layouts import remembered
 from kernwright.graph.network import Network, Shapes
-from kernwright.runtime.backend import Device, host_array
-from kernwright.runtime.devices import device_of, get_device, is_device_array
+from kernwright.graph.passes.layouts import remembered
 from kernwright.tuner.budget import Budget
 
 if TYPE_CHECKING:
@@ -68,14 +68,14 @@ class Model:
         search ends when it stops improving. It returns the results of the layers that the time reached.
         """
         from kernwright.graph.tuning import faster_layout
-        from kernwright.tuner.rig import LocalRig
+        from kernwright.tuner.measure.runner import LocalRunner
         from kernwright.tuner.workload import tune_workload
 
         budget = Budget(trials, seconds)
         seed = checked_seed(seed)
         problems = [step.problem for step in faster_layout(self._network, self.device, budget).steps]
-        with LocalRig(self.device) as rig:
-            outcomes = [outcome for _, outcome in tune_workload(problems, rig, budget, seed, retune) if outcome]
+        with LocalRunner(self.device) as runner:
+            outcomes = [outcome for _, outcome in tune_workload(problems, runner, budget, seed, retune) if outcome]
         self._loaded, self._on_other_queues = Loaded.on(self.device, self._network.program(self.device.info)), {}
         if failures := [str(outcome) for outcome in outcomes if isinstance(outcome, TuningError)]:
             raise TuningError("\n".join([f"{len(failures)} layers failed; the others are tuned", *failures]))
@@ -90,7 +90,7 @@ class Model:
     def _arrays(self, inputs: Mapping[str, Any], device: Device) -> list[Any]:
         """The inputs on the device, and new arrays for the outputs."""
         given = [self._input(name, inputs[name], device) for name in self.inputs]
-        return [*given, *map(device._result, self.outputs.values())]
+        return [*given, *map(device.allocate_result, self.outputs.values())]
 
     def _input(self, name: str, array: Any, device: Device) -> Any:
         """A contiguous, aligned device array."""
@@ -104,11 +104,11 @@ class Model:
             raise invalid(f"the dtype of the input {name!r}", array.dtype.name, spec.dtype.name)
         if not on_device:
             return device.to_device(array)
-        if array.queue is not device.queue and not device._holds(array):
+        if array.queue is not device.queue and not device.holds(array):
             raise InvalidArgumentError(f"the input {name!r} is on another device or context than the others")
         if array.strides != self._strides[name] or array.offset % MAX_ALIGNMENT:
             return ops.transpose(array, axes=tuple(range(spec.ndim)))
-        if spec.size and not device._contains(array, range(spec.nbytes)):
+        if spec.size and not device.contains(array, range(spec.nbytes)):
             raise InvalidArgumentError(f"the input {name!r} reaches beyond its buffer")
         return array
 

@@ -9,15 +9,15 @@ from typing import Any
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import FLOATS, parse_dtype
 from kernwright.core.errors import invalid
-from kernwright.graph.fusion import fuse
 from kernwright.graph.ir import Graph
-from kernwright.graph.layouts import remembered
 from kernwright.graph.linking import Program, link
-from kernwright.graph.lowering import lower, takes_layout
 from kernwright.graph.onnx_import import read_onnx
-from kernwright.graph.precision import converted
-from kernwright.operators.arguments import choice
-from kernwright.operators.images import LAYOUTS
+from kernwright.graph.passes.fusion import fuse
+from kernwright.graph.passes.layouts import remembered
+from kernwright.graph.passes.lowering import lower, takes_layout
+from kernwright.graph.passes.precision import converted
+from kernwright.operators.common.arguments import choice
+from kernwright.operators.common.images import LAYOUTS
 
 Shapes = Mapping[str, Sequence[int]]
 

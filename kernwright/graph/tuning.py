@@ -5,15 +5,15 @@ import time
 
 import numpy as np
 
+from kernwright.backends.device import Device, DeviceArray
 from kernwright.core.errors import DeviceError, UnsupportedError
 from kernwright.core.sampling import random_array
 from kernwright.core.tensor import TensorSpec
 from kernwright.graph.building import Loaded
-from kernwright.graph.layouts import remembered
 from kernwright.graph.linking import link
-from kernwright.graph.lowering import Schedule
 from kernwright.graph.network import Network
-from kernwright.runtime.backend import Device, DeviceArray
+from kernwright.graph.passes.layouts import remembered
+from kernwright.graph.passes.lowering import Schedule
 from kernwright.tuner.budget import Budget
 
 # Building a layer, generously. The comparison is left out where it could take more than a third of the budget.

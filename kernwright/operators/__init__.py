@@ -1,23 +1,28 @@
 """The registry. The command line, tuning, export and the conformance tests all work from it."""
 
+from kernwright.algorithms import buffers, knobs
 from kernwright.core.errors import invalid
 from kernwright.core.problem import Op
 from kernwright.operators.batch_norm import BatchNorm
-from kernwright.operators.conv import Conv2d
+from kernwright.operators.common import arguments, images
+from kernwright.operators.conv2d import Conv2d
 from kernwright.operators.depth_to_space import DepthToSpace
-from kernwright.operators.depthwise import DepthwiseConv2d
+from kernwright.operators.depthwise_conv2d import DepthwiseConv2d
 from kernwright.operators.elementwise import Cast, Elementwise
 from kernwright.operators.gemm import Gemm
 from kernwright.operators.lrn import Lrn
-from kernwright.operators.mean import ReduceMean
 from kernwright.operators.pad import Pad
 from kernwright.operators.panels import Interleave4x4, Transpose1xW
-from kernwright.operators.pool import Pool2d
+from kernwright.operators.pool2d import Pool2d
+from kernwright.operators.reduce_mean import ReduceMean
 from kernwright.operators.reindexing import Concat, Slice, Transpose
 from kernwright.operators.reorg import Reorg
 from kernwright.operators.resize import Resize
 from kernwright.operators.softmax import Softmax
 from kernwright.operators.space_batch import BatchToSpace, SpaceToBatch
+
+# Operators written against version 0.1 import these four modules from here.
+__all__ = ["REGISTRY", "arguments", "buffers", "find_op", "images", "knobs"]
 
 REGISTRY: dict[str, Op] = {
     op.name: op

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from kernwright.algorithms import knobs
+from kernwright.algorithms.buffers import output_views
+from kernwright.algorithms.tiling import Tiled, Tiling
 from kernwright.codegen.access import Lanes
 from kernwright.codegen.dialect import ceil_div
 from kernwright.codegen.grid import Grid
@@ -18,11 +21,9 @@ from kernwright.core.problem import OUTPUT, Algorithm, Op, Pick, Problem
 from kernwright.core.sampling import random_array
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators import activations, knobs
-from kernwright.operators.arguments import check_dtype, check_shape, real, require
-from kernwright.operators.buffers import output_views
-from kernwright.operators.images import Image, axes_of, by_images, checked_image, example_image, to_nchw
-from kernwright.operators.tiling import Tiled, Tiling
+from kernwright.operators.common import activations
+from kernwright.operators.common.arguments import check_dtype, check_shape, real, require
+from kernwright.operators.common.images import Image, axes_of, by_images, checked_image, example_image, to_nchw
 
 
 class BatchNorm(Op):
@@ -143,7 +144,11 @@ class ChannelTiles(Tiled):
             **self._lookup(problem),
         }
         return Tiling(
-            "batch_norm.jinja", {"x": views["x"], **parameters, **views}, Grid(extents, tile, (along,)), width, context
+            "ops/batch_norm.jinja",
+            {"x": views["x"], **parameters, **views},
+            Grid(extents, tile, (along,)),
+            width,
+            context,
         )
 
     def _lookup(self, problem: Problem) -> dict[str, Any]:

@@ -1,10 +1,10 @@
 """A plain copy between any two views. It is not public: it serves kernels that cannot take views."""
 
+from kernwright.algorithms.movement import Movement, MoveOp
 from kernwright.codegen.view import View
 from kernwright.core.dtypes import HostArray
 from kernwright.core.problem import OUTPUT, Problem
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators.movement import Movement, MoveOp
 
 
 class Copy(MoveOp):

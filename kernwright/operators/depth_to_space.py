@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+from kernwright.algorithms.movement import EXAMPLE_TYPES, Movement, MoveOp, same_point
 from kernwright.codegen.access import Point
 from kernwright.codegen.view import View
 from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import invalid
 from kernwright.core.problem import OUTPUT, Pick, Problem
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators.arguments import check_movable, choice, pair, pair_tag
-from kernwright.operators.images import EDGES, Image, axes_of, checked_image, example_image, from_nchw, to_nchw
-from kernwright.operators.movement import EXAMPLE_TYPES, Movement, MoveOp, same_point
+from kernwright.operators.common.arguments import check_movable, choice, pair, pair_tag
+from kernwright.operators.common.images import EDGES, Image, axes_of, checked_image, example_image, from_nchw, to_nchw
 
 _ORDERS = ("dcr", "crd")
 

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from kernwright.algorithms import knobs
+from kernwright.algorithms.arrangement import arranged, innermost, ranked_view
+from kernwright.algorithms.tiling import Tiled, Tiling
 from kernwright.codegen.access import Lanes
 from kernwright.codegen.dialect import ceil_div
 from kernwright.codegen.grid import Grid
@@ -20,10 +23,9 @@ from kernwright.core.problem import OUTPUT, Algorithm, Op, Pick, Problem
 from kernwright.core.sampling import random_array
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators import activations, knobs
-from kernwright.operators.arguments import check_dtype, choice, real, require
-from kernwright.operators.axes import arranged, example_shape, innermost, ranked_view
-from kernwright.operators.tiling import Tiled, Tiling
+from kernwright.operators.common import activations
+from kernwright.operators.common.arguments import check_dtype, choice, real, require
+from kernwright.operators.common.axes import example_shape
 
 _BINARY: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -216,7 +218,7 @@ class ElementTiles(Tiled):
             "looked_up": {},
             **self._lookups(problem),
         }
-        return Tiling("elementwise.jinja", views, Grid(views[OUTPUT].extents, tile, (along,)), width, context)
+        return Tiling("ops/elementwise.jinja", views, Grid(views[OUTPUT].extents, tile, (along,)), width, context)
 
     def _lookups(self, problem: Problem) -> dict[str, Any]:
         return {}

@@ -6,6 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from kernwright.algorithms import knobs
+from kernwright.algorithms.buffers import output_views
+from kernwright.algorithms.matmul.blocks import LocalBlocks
+from kernwright.algorithms.matmul.form import Operand, Product
+from kernwright.algorithms.matmul.matvec import matrix_vector
+from kernwright.algorithms.matmul.method import ByMethod
+from kernwright.algorithms.matmul.registers import RegisterTiles
+from kernwright.algorithms.matmul.tensor_cores import TensorCores
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import F32, FLOATS, HostArray
@@ -13,17 +21,10 @@ from kernwright.core.epilogue import Addend, Epilogue
 from kernwright.core.errors import invalid
 from kernwright.core.problem import UNREAD, Algorithm, Op, Pick, Problem
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators import activations, knobs
-from kernwright.operators.arguments import check_dtype, flag, real, require
-from kernwright.operators.buffers import output_views
-from kernwright.operators.images import EDGES
+from kernwright.operators.common import activations
+from kernwright.operators.common.arguments import check_dtype, flag, real, require
+from kernwright.operators.common.images import EDGES
 from kernwright.operators.panels import batch_axes
-from kernwright.operators.product.blocks import LocalBlocks
-from kernwright.operators.product.form import Operand, Product
-from kernwright.operators.product.matvec import matrix_vector
-from kernwright.operators.product.method import ByMethod
-from kernwright.operators.product.registers import RegisterTiles
-from kernwright.operators.product.tensor_cores import TensorCores
 
 
 class Gemm(Op):

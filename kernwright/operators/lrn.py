@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from kernwright.algorithms import knobs
+from kernwright.algorithms.buffers import output_views
+from kernwright.algorithms.tiling import Staged, Tiled, Tiling
 from kernwright.codegen.access import Lanes
 from kernwright.codegen.dialect import ceil_div
 from kernwright.codegen.grid import Grid
@@ -15,11 +18,8 @@ from kernwright.core.problem import OUTPUT, Algorithm, Op, Pick, Problem
 from kernwright.core.sampling import random_array
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators import knobs
-from kernwright.operators.arguments import check_dtype, choice, flag, integer, real
-from kernwright.operators.buffers import output_views
-from kernwright.operators.images import axes_of, by_images, checked_image, example_image, to_nchw
-from kernwright.operators.tiling import Staged, Tiled, Tiling
+from kernwright.operators.common.arguments import check_dtype, choice, flag, integer, real
+from kernwright.operators.common.images import axes_of, by_images, checked_image, example_image, to_nchw
 
 _WINDOW_AXES = {"cross_map": "c", "in_map_1d": "w", "in_map_2d": "hw"}
 
@@ -197,6 +197,6 @@ class LrnTiles(Tiled):
             "rows": range(config["rows"]),
             "columns": range(0, tile[geometry.along], width),
         }
-        template = "lrn.jinja" if self._unrolled(geometry) else "lrn_loop.jinja"
+        template = "ops/lrn.jinja" if self._unrolled(geometry) else "ops/lrn_loop.jinja"
         grid = Grid(geometry.views[OUTPUT].extents, tile, (geometry.along,))
         return Tiling(template, geometry.views, grid, width, context, geometry.independent)

@@ -5,6 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from kernwright.algorithms import knobs
+from kernwright.algorithms.arrangement import arranged, axis_names, ranked_view
+from kernwright.algorithms.copying import movable_axes
+from kernwright.algorithms.movement import EXAMPLE_TYPES, Movement, MoveOp
+from kernwright.algorithms.tiling import Tiled, Tiling
 from kernwright.codegen.access import Lanes, Point
 from kernwright.codegen.grid import Grid
 from kernwright.codegen.index import Index
@@ -14,12 +19,8 @@ from kernwright.core.errors import invalid
 from kernwright.core.problem import OUTPUT, Algorithm, Pick, Problem
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators import knobs
-from kernwright.operators.arguments import check_movable, choice, integer, require, stored_bits
-from kernwright.operators.axes import arranged, axis_names, example_shape, per_axis, ranked_view
-from kernwright.operators.copying import movable_axes
-from kernwright.operators.movement import EXAMPLE_TYPES, Movement, MoveOp
-from kernwright.operators.tiling import Tiled, Tiling
+from kernwright.operators.common.arguments import check_movable, choice, integer, require, stored_bits
+from kernwright.operators.common.axes import example_shape, per_axis
 
 _MODES = ("constant", "reflect", "edge")
 
@@ -112,4 +113,4 @@ class Folded(Tiled):
 
         context = {"lanes": lanes, "before": before, "mode": problem.params["mode"], "inside": inside}
         grid = Grid(movement.target.extents, {lanes.axis: lanes.width}, (lanes.axis,))
-        return Tiling("pad.jinja", {"x": movement.source, OUTPUT: movement.target}, grid, lanes.width, context)
+        return Tiling("ops/pad.jinja", {"x": movement.source, OUTPUT: movement.target}, grid, lanes.width, context)

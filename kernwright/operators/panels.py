@@ -4,34 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from kernwright.codegen.access import Point
+from kernwright.algorithms.movement import EXAMPLE_TYPES, Movement, MoveOp, panel_movement
 from kernwright.codegen.dialect import ceil_div
 from kernwright.codegen.view import View
 from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import invalid
 from kernwright.core.problem import OUTPUT, Pick, Problem
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators.arguments import check_movable, require
-from kernwright.operators.images import EDGES
-from kernwright.operators.movement import EXAMPLE_TYPES, Movement, MoveOp
+from kernwright.operators.common.arguments import check_movable, require
+from kernwright.operators.common.images import EDGES
 
 
 def batch_axes(rank: int) -> list[str]:
     """Names for the axes ahead of a matrix, counted from the matrix so that broadcast operands agree on them."""
     return [f"batch{position}" for position in reversed(range(rank - 2))]
-
-
-def panel_movement(matrix: View, cut: str, panels: View) -> Movement:
-    """Fills `panels`, with axes (batches, panel, k, lane), from a matrix with axes `cut` and k. Tails become zeros."""
-    size = panels.axes["lane"].extent
-    axes = {name: extent for name, extent in panels.extents.items() if name != "lane"}
-
-    def in_matrix(at: Point) -> Point:
-        return {**{name: at[name] for name in axes if name != "panel"}, cut: at["panel"] * size + at["lane"]}
-
-    if size > 16:
-        return Movement(matrix.as_bits(), panels.as_bits(), panels.extents, {}, in_matrix)
-    return Movement(matrix.as_bits(), panels.as_bits(), axes, {"lane": size}, in_matrix)
 
 
 class _PanelOp(MoveOp):

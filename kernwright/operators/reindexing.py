@@ -6,6 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from kernwright.algorithms.arrangement import axis_names, ranked_view
+from kernwright.algorithms.buffers import buffers_of
+from kernwright.algorithms.copying import CopyOp, plain_copy
+from kernwright.algorithms.movement import EXAMPLE_TYPES, Movement, MoveTiles
 from kernwright.codegen.kernel import KernelSpec, render
 from kernwright.codegen.view import Axis, View
 from kernwright.core.device_info import DeviceInfo
@@ -16,12 +20,9 @@ from kernwright.core.problem import OUTPUT, Algorithm, Op, Pick, Problem
 from kernwright.core.sampling import random_array
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators.arguments import check_dtype, check_movable, require
-from kernwright.operators.axes import axis_names, checked_axes, checked_axis, example_shape, per_axis, ranked_view
-from kernwright.operators.buffers import buffers_of
-from kernwright.operators.copying import CopyOp, plain_copy
-from kernwright.operators.images import EDGES
-from kernwright.operators.movement import EXAMPLE_TYPES, Movement, MoveTiles
+from kernwright.operators.common.arguments import check_dtype, check_movable, require
+from kernwright.operators.common.axes import checked_axes, checked_axis, example_shape, per_axis
+from kernwright.operators.common.images import EDGES
 
 
 class Transpose(CopyOp):
@@ -164,7 +165,7 @@ class SideBySide(Algorithm):
         views = {name: ranked_view(name, spec) for name, spec in {**problem.inputs, OUTPUT: problem.output}.items()}
         items, context = sum(part.grid.items for part in parts), {"parts": parts}
         spec = KernelSpec(
-            problem.op.name, "concat.jinja", views, items, config["local_size"], config["vector_width"], context
+            problem.op.name, "ops/concat.jinja", views, items, config["local_size"], config["vector_width"], context
         )
         return Plan(buffers_of(problem), (render(spec, device),))
 

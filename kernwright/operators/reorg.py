@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from kernwright.algorithms import knobs
+from kernwright.algorithms.movement import EXAMPLE_TYPES, Movement, MoveOp, same_point
+from kernwright.algorithms.tiling import Tiled, Tiling
 from kernwright.codegen.access import Lanes, Point
 from kernwright.codegen.grid import Grid
 from kernwright.codegen.view import View
@@ -12,11 +15,8 @@ from kernwright.core.errors import invalid
 from kernwright.core.problem import OUTPUT, Algorithm, Pick, Problem
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators import knobs
-from kernwright.operators.arguments import check_movable, choice, integer
-from kernwright.operators.images import EDGES, Image, axes_of, checked_image, example_image, from_nchw, to_nchw
-from kernwright.operators.movement import EXAMPLE_TYPES, Movement, MoveOp, same_point
-from kernwright.operators.tiling import Tiled, Tiling
+from kernwright.operators.common.arguments import check_movable, choice, integer
+from kernwright.operators.common.images import EDGES, Image, axes_of, checked_image, example_image, from_nchw, to_nchw
 
 _ORDERS = ("dcr", "crd", "darknet")
 
@@ -113,4 +113,4 @@ class DarknetGather(Tiled):
         lanes = Lanes(axes_of(problem)[-1], config["vector_width"])
         grid = Grid(target.extents, {lanes.axis: lanes.width}, (lanes.axis,))
         context = {"lanes": lanes, "stride": problem.params["stride"]}
-        return Tiling("darknet.jinja", {"x": source, OUTPUT: target}, grid, lanes.width, context)
+        return Tiling("ops/darknet.jinja", {"x": source, OUTPUT: target}, grid, lanes.width, context)

@@ -5,6 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from kernwright.algorithms import knobs
+from kernwright.algorithms.buffers import buffers_of
+from kernwright.algorithms.movement import EXAMPLE_TYPES
+from kernwright.algorithms.tiling import Tiled, Tiling
 from kernwright.codegen.access import Lanes
 from kernwright.codegen.grid import Grid
 from kernwright.codegen.view import View, Views
@@ -15,10 +19,8 @@ from kernwright.core.plan import Buffer, Plan
 from kernwright.core.problem import OUTPUT, Algorithm, Op, Pick, Problem
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators import knobs
-from kernwright.operators.arguments import check_dtype, check_movable, choice, pair, pair_tag, plain, real
-from kernwright.operators.buffers import buffers_of
-from kernwright.operators.images import (
+from kernwright.operators.common.arguments import check_dtype, check_movable, choice, pair, pair_tag, plain, real
+from kernwright.operators.common.images import (
     EDGES,
     Image,
     axes_of,
@@ -28,8 +30,6 @@ from kernwright.operators.images import (
     from_nchw,
     to_nchw,
 )
-from kernwright.operators.movement import EXAMPLE_TYPES
-from kernwright.operators.tiling import Tiled, Tiling
 
 _MODES = ("nearest", "linear")
 _COORDINATES = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
@@ -194,7 +194,7 @@ class ResizeTiles(Tiled):
         }
         grid = Grid(views[OUTPUT].extents, {"h": config["rows"], lanes.axis: lanes.width}, (lanes.axis,))
         named = {table.name: table for table in tables.values()}
-        return Tiling("resize.jinja", {**views, **named}, grid, lanes.width, context)
+        return Tiling("ops/resize.jinja", {**views, **named}, grid, lanes.width, context)
 
     def plan(self, problem: Problem, device: DeviceInfo, config: Config) -> Plan:
         return Plan(buffers_of(problem, *self._tables.values()), super().plan(problem, device, config).launches)

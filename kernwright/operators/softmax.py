@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from kernwright.algorithms.arrangement import arranged, ranked_view
+from kernwright.algorithms.reduction import Reduction, one_pass
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import FLOATS, HostArray
 from kernwright.core.problem import OUTPUT, Algorithm, Op, Pick, Problem
 from kernwright.core.sampling import random_array
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators.arguments import check_dtype, require
-from kernwright.operators.axes import arranged, checked_axis, example_shape, ranked_view
-from kernwright.operators.reduction import Reduction, one_pass
+from kernwright.operators.common.arguments import check_dtype, require
+from kernwright.operators.common.axes import checked_axis, example_shape
 
 
 class Softmax(Op):
@@ -61,4 +62,4 @@ def _reduction(problem: Problem) -> Reduction:
     source = ranked_view("x", problem.first_input).filled(-math.inf)
     reduced = (list(source.axes)[problem.params["axis"]],)
     views = arranged({"x": source, OUTPUT: ranked_view(OUTPUT, problem.output)}, "x", reduced)
-    return Reduction("softmax.jinja", views, reduced)
+    return Reduction("ops/softmax.jinja", views, reduced)

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from kernwright.algorithms.movement import EXAMPLE_TYPES, Movement, MoveOp, same_point
 from kernwright.codegen.access import Point
 from kernwright.codegen.view import View
 from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import invalid
 from kernwright.core.problem import OUTPUT, Pick, Problem
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators.arguments import Margins, Pair, check_movable, margins, pair, pair_tag, stored_bits
-from kernwright.operators.images import EDGES, Image, axes_of, checked_image, example_image, from_nchw, to_nchw
-from kernwright.operators.movement import EXAMPLE_TYPES, Movement, MoveOp, same_point
+from kernwright.operators.common.arguments import Margins, Pair, check_movable, margins, pair, pair_tag, stored_bits
+from kernwright.operators.common.images import EDGES, Image, axes_of, checked_image, example_image, from_nchw, to_nchw
 
 _EXAMPLE_BLOCKS = ((2, 2), (2, 2), (3, 2), (1, 4), (1, 1), (5, 5))
 

@@ -15,12 +15,12 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from kernwright.operators.knobs import DRIVER_CHOICE
-from kernwright.operators.variants import ALGORITHM
+from kernwright.algorithms.knobs import DRIVER_CHOICE
+from kernwright.algorithms.variants import ALGORITHM
 from kernwright.report.explanation import Explanation
 from kernwright.report.survey import Summary
 from kernwright.report.wording import NOT_MEASURED, printable, rate_text
-from kernwright.runtime.entries import StoredCeilings
+from kernwright.store.entries import StoredCeilings
 
 _TUNED, _QUIET, _FAILED, _INK = "#1f6fb4", "#9aa5b1", "#c8402f", "#24303c"
 _LOCAL_SIZE, _VECTOR_WIDTH = "local_size", "vector_width"

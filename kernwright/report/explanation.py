@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from kernwright.algorithms.variants import ALGORITHM
 from kernwright.core.digest import canonical_json
 from kernwright.core.records import Trial
 from kernwright.core.space import Config
 from kernwright.core.units import duration_text
-from kernwright.operators.variants import ALGORITHM
 from kernwright.report.formats import time_text
 from kernwright.report.survey import Summary
 from kernwright.report.wording import count_text, gain_text, knobs_text, printable, share_text
-from kernwright.runtime.database import Database
-from kernwright.runtime.entries import StoredCeilings
+from kernwright.store.database import Database
+from kernwright.store.entries import StoredCeilings
 
 _REASON_SHOWN = 300
 
@@ -90,7 +90,7 @@ class Explanation:
             ("bandwidth", bandwidth + (" (a cache holds some of the data)" if cached else "")),
             *([arithmetic] if summary.flops else []),
             tried,
-            ("state", printable(": ".join(filter(None, (summary.standing.state, summary.standing.reason))))),
+            ("state", printable(": ".join(filter(None, (summary.validity.state, summary.validity.reason))))),
             ("tuned", f"{time_text(record.created)}, with {printable(record.driver)}"),
         ]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, TextIO
 
 from kernwright.core.errors import invalid
-from kernwright.runtime.home import database_path
+from kernwright.store.home import database_path
 
 
 def is_gzipped(path: Path) -> bool:

@@ -9,10 +9,10 @@ from typing import Any, TextIO
 
 from kernwright.core.records import Record, Trial
 from kernwright.report.files import is_gzipped
-from kernwright.report.standing import rebuilt
-from kernwright.runtime import shipped
-from kernwright.runtime.database import Tables
-from kernwright.runtime.likeness import Outline
+from kernwright.report.validity import rebuilt
+from kernwright.store import shipped
+from kernwright.store.database import Tables
+from kernwright.store.similarity import Outline
 
 FORMAT, VERSION = "kernwright-records", 1
 

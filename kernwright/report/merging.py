@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from kernwright.core.digest import canonical_json
 from kernwright.core.records import Record, Trial
 from kernwright.report.reading import Contents
-from kernwright.report.standing import Judge
-from kernwright.runtime.database import Database, Tables
-from kernwright.runtime.entries import Build, StoredDevice
+from kernwright.report.validity import RecordChecker
+from kernwright.store.database import Database, Tables
+from kernwright.store.entries import Build, StoredDevice
 
 
 class Merged(NamedTuple):
@@ -25,8 +25,8 @@ def merge(contents: Contents, database: Database) -> Merged:
         tables.check()
         _merge_descriptions(contents, tables)
         new_trials = sum(map(tables.put_trial, contents.trials))
-        judge = Judge(tables.problems(), tables.devices())
-        outcomes = [_merge_record(record, build, tables, judge) for record, build in contents.records]
+        checker = RecordChecker(tables.problems(), tables.devices())
+        outcomes = [_merge_record(record, build, tables, checker) for record, build in contents.records]
     Database.changes += 1
     return Merged(new_trials, len(contents.trials) - new_trials, *map(outcomes.count, ("new", "replaced", "kept")))
 
@@ -49,26 +49,26 @@ def _recency(device: StoredDevice) -> tuple[float, str]:
     return device.seen, canonical_json(device.info.to_json())
 
 
-def _merge_record(record: Record, build: Build, tables: Tables, judge: Judge) -> str:
+def _merge_record(record: Record, build: Build, tables: Tables, checker: RecordChecker) -> str:
     held = tables.record(record.config_id, record.device)
-    if held and (held == record or _merit(held, record, tables, judge) >= _merit(record, held, tables, judge)):
+    if held and (held == record or _merit(held, record, tables, checker) >= _merit(record, held, tables, checker)):
         return "kept"
     tables.put_record(record, build)
     return "replaced" if held else "new"
 
 
-def _merit(record: Record, rival: Record, tables: Tables, judge: Judge) -> tuple[Any, ...]:
+def _merit(record: Record, rival: Record, tables: Tables, checker: RecordChecker) -> tuple[Any, ...]:
     """Times are compared only between separate searches whose winners are equally fit to run."""
-    standing, info = judge.standing(record, seal=""), judge.info(record)
+    validity, info = checker.validity(record, seal=""), checker.info(record)
     return (
-        standing.usable,
-        standing.state == "current",
+        validity.usable,
+        validity.state == "current",
         info is not None and record.driver == info.driver,
         not tables.was_retuned(record),
         record.trials > 0,
         _continues(record, rival, tables.trials(record.config_id, record.device)),
         # Kernels that cannot be checked may be two versions of one template, and the later is the one in use.
-        -record.seconds if standing.state == "current" else record.created,
+        -record.seconds if validity.state == "current" else record.created,
         record.created,
         canonical_json(vars(record)),
     )

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernwright.report.survey import Summary, Survey
-from kernwright.runtime.binaries import BinaryCache
-from kernwright.runtime.database import Database
-from kernwright.runtime.home import cache_path
+from kernwright.store.binaries import BinaryCache
+from kernwright.store.database import Database
+from kernwright.store.home import cache_path
 
 # A younger unfinished file may still be being written.
 _ABANDONED_SECONDS = 3600
@@ -35,12 +35,12 @@ def find_stale(database: Database, unused: bool = False) -> Pruning:
     with database.reading() as tables:
         tables.check()
         for summary in summaries:
-            keys = stale_keys if summary.standing.state == "stale" else needed_keys
+            keys = stale_keys if summary.validity.state == "stale" else needed_keys
             keys.update(tables.build(summary.record).binaries)
     return Pruning(
-        [summary for summary in summaries if summary.standing.state == "stale"],
+        [summary for summary in summaries if summary.validity.state == "stale"],
         list(_leftovers(BinaryCache(cache_path()), stale_keys, needed_keys, unused)),
-        [summary for summary in summaries if summary.standing.state == "unchecked"],
+        [summary for summary in summaries if summary.validity.state == "unchecked"],
     )
 
 

@@ -12,9 +12,9 @@ from kernwright.core.errors import DatabaseError, invalid
 from kernwright.core.records import Record, Trial
 from kernwright.report.files import is_gzipped
 from kernwright.report.formats import FORMAT, VERSION
-from kernwright.report.standing import rebuilt
-from kernwright.runtime import entries
-from kernwright.runtime.entries import Build, StoredCeilings, StoredDevice, StoredProblem
+from kernwright.report.validity import rebuilt
+from kernwright.store import entries
+from kernwright.store.entries import Build, StoredCeilings, StoredDevice, StoredProblem
 
 #: In bytes, after any decompression.
 LARGEST_FILE = 1 << 30

@@ -10,10 +10,10 @@ from typing import Any
 from kernwright.core.errors import DatabaseError, DeviceError, InvalidArgumentError, KernwrightError
 from kernwright.core.records import Record
 from kernwright.report.formats import time_text
-from kernwright.report.standing import Judge, Standing
+from kernwright.report.validity import RecordChecker, Validity
 from kernwright.report.wording import printable
-from kernwright.runtime.database import Database
-from kernwright.runtime.entries import StoredCeilings, StoredProblem
+from kernwright.store.database import Database
+from kernwright.store.entries import StoredCeilings, StoredProblem
 from kernwright.tuner.ceilings import measure_ceilings
 
 _CANDIDATES_SHOWN = 8
@@ -23,7 +23,7 @@ _CANDIDATES_SHOWN = 8
 class Summary:
     record: Record
     problem: StoredProblem
-    standing: Standing
+    validity: Validity
 
     @property
     def gain(self) -> float | None:
@@ -43,8 +43,8 @@ class Summary:
         return {
             **{name: getattr(self.record, name) for name in shared},
             "gain": self.gain,
-            "state": self.standing.state,
-            "reason": self.standing.reason,
+            "state": self.validity.state,
+            "reason": self.validity.reason,
             "created": time_text(self.record.created),
         }
 
@@ -58,7 +58,7 @@ class Survey:
         with database.reading() as tables:
             self._records, self.problems = tables.records(), tables.problems()
             known, self._ceilings = tables.devices(), tables.ceilings()
-        self._judge = Judge(self.problems, known)
+        self._checker = RecordChecker(self.problems, known)
         self._driver = {key: own.info.driver for key, own in known.items()}
         self.devices = [key for key, own in known.items() if _is_named(device or "", key, own.info.kind, own.info.api)]
         if device and not self.devices:
@@ -66,7 +66,7 @@ class Survey:
 
     def summaries(self, wanted: Callable[[str], bool] = lambda config_id: True) -> list[Summary]:
         return [
-            Summary(record, self.problems[record.config_id], self._judge.standing(record, seal))
+            Summary(record, self.problems[record.config_id], self._checker.validity(record, seal))
             for record, seal in self._records
             if wanted(record.config_id) and record.device in self.devices
         ]
@@ -91,7 +91,7 @@ class Survey:
     def ceilings(self, key: str, announce: Callable[[str], None], again: bool = False) -> StoredCeilings | None:
         """Measures an attached device if that was never done, or was done under another driver."""
         stored = self._ceilings.get(key)
-        device = self._judge.attached(key, self._driver[key])
+        device = self._checker.attached(key, self._driver[key])
         if device is None or (stored and stored.driver == device.info.driver and not again):
             return stored
         announce(f"Measuring the bandwidth and the FLOP/s of {key}.")

@@ -1,1 +1,1 @@
-"""Back ends, the executor, the binary cache, the tuning database, and the choice of a variant."""
+"""Runs plans: the executor, prepared kernels, constants, and the choice of a variant."""

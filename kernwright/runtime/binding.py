@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from operator import call
 from typing import Any
 
+from kernwright.backends.device import DeviceArray
 from kernwright.core.tensor import TensorSpec
-from kernwright.runtime.backend import DeviceArray
 from kernwright.runtime.executor import Executor
 
 
@@ -14,7 +14,7 @@ class Packing:
     """What a plan makes once from some constants. The first run fills it."""
 
     def __init__(self, executor: Executor) -> None:
-        self.buffers = {own.name: executor.device._empty(own.spec) for own in executor.plan.with_role("prepared")}
+        self.buffers = {own.name: executor.device.allocate(own.spec) for own in executor.plan.with_role("prepared")}
         self.filled = False
 
 
@@ -33,7 +33,7 @@ class Binding:
 
     def enqueue(self, out: Any) -> Any:
         executor, packing = self._executor, self._packing
-        result = executor.device._result(self._output) if out is None else out
+        result = executor.device.allocate_result(self._output) if out is None else out
         arrays: list[Any] = [*map(call, self._inputs), result]
         with executor.lock:
             if executor.bound_by is not self._mark or out is None:

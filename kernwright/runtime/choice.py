@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from kernwright.algorithms.variants import Variants
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.digest import canonical_json
 from kernwright.core.errors import DatabaseError, NotTunedError, UnsupportedError
@@ -11,10 +12,9 @@ from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
 from kernwright.core.records import Record
 from kernwright.core.space import Config
-from kernwright.operators.variants import Variants
-from kernwright.runtime.database import Database
-from kernwright.runtime.likeness import Outline, are_siblings
-from kernwright.runtime.shipped import shipped_winners
+from kernwright.store.database import Database
+from kernwright.store.shipped import shipped_winners
+from kernwright.store.similarity import Outline, are_siblings
 
 Origin = Literal["tuned", "stale", "borrowed", "default", "explicit"]
 

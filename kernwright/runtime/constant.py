@@ -5,9 +5,9 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from kernwright.backends.device import Device, DeviceArray, host_array, spec_of
+from kernwright.backends.discovery import device_of, is_device_array
 from kernwright.core.tensor import TensorSpec
-from kernwright.runtime.backend import Device, DeviceArray, host_array, spec_of
-from kernwright.runtime.devices import device_of, is_device_array
 
 
 class Constant:

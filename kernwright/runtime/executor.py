@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from kernwright.backends.device import FORKED, Device, DeviceArray, Launcher
+from kernwright.backends.discovery import back_end
 from kernwright.core.errors import DeviceError
 from kernwright.core.plan import Buffer, Plan
-from kernwright.runtime.backend import FORKED, Device, DeviceArray, Launcher
-from kernwright.runtime.binaries import Binaries
-from kernwright.runtime.devices import back_end
+from kernwright.store.binaries import Binaries
 
 
 class Executor:
@@ -31,7 +31,7 @@ class Executor:
             if buffer.name not in self.own:
                 self.own[buffer.name] = self._allocate(buffer)
         try:
-            self._launchers = device._launchers(plan, binaries)
+            self._launchers = device.launchers(plan, binaries)
         except self._driver_errors as error:
             raise self._refusal(error) from None
         self._each_call = [
@@ -44,7 +44,7 @@ class Executor:
     def _allocate(self, buffer: Buffer) -> Any:
         if buffer.role == "table":
             return self.device.to_device(np.array(buffer.values, buffer.spec.dtype))
-        return self.device._empty(buffer.spec)
+        return self.device.allocate(buffer.spec)
 
     def run(self, arrays: Sequence[DeviceArray], prepared: bool = False) -> None:
         """Enqueues the plan on its inputs and output. `prepared` says that the constants are those of the last run."""
@@ -71,7 +71,7 @@ class Executor:
         It returns the last kernel's event. Passing that back as `earlier` spares the next run a wait for it.
         """
         device = self.device
-        if device._inherited:
+        if device.inherited:
             raise DeviceError(FORKED)
         launchers = self._each_call if prepared else self._launchers
         if not launchers:
@@ -79,14 +79,14 @@ class Executor:
         try:
             if not device.in_order:
                 return self._enqueue_out_of_order(launchers, arrays)
-            last, waits = device._last_event, None
+            last, waits = device.last_event, None
             superseded = arrays[-1].events[:]
             for array in arrays:
                 for event in array.events:
                     if event is not last and event is not earlier:
                         waits = [*(waits or ()), event]
             if waits:
-                superseded = device._droppable(superseded)
+                superseded = device.droppable(superseded)
                 self._forget_finished(arrays[:-1])
             for launcher in launchers:
                 last = launcher.enqueue(waits)
@@ -94,19 +94,19 @@ class Executor:
         except self._driver_errors as error:
             raise self._refusal(error) from None
         if last is not None:
-            device._last_event = last
+            device.last_event = last
             _replace(arrays[-1].events, superseded, (last,))
         return last
 
     def repeater(self) -> Callable[[], None]:
         """Starts the last run's kernels again as a network would, without events. The queue must run in order."""
-        return self.device._chain(self._each_call)
+        return self.device.chain(self._each_call)
 
     def _forget_finished(self, arrays: Sequence[DeviceArray]) -> None:
         """Otherwise every call would wait again for the upload of its weights."""
         for array in arrays:
             if array.events:
-                _replace(array.events, [*filter(self.device._is_over, array.events)], ())
+                _replace(array.events, [*filter(self.device.is_over, array.events)], ())
 
     def _enqueue_out_of_order(self, launchers: Sequence[Launcher], arrays: Sequence[DeviceArray]) -> Any:
         """Follows the last run too, which used the same scratch. The inputs get the event, so writers wait for it."""
@@ -117,7 +117,7 @@ class Executor:
         for launcher in launchers:
             waits = [launcher.enqueue(waits)]
         for events, seen in pending:
-            _replace(events, self.device._droppable(seen), waits)
+            _replace(events, self.device.droppable(seen), waits)
         self._last_event = waits[0]
         return self._last_event
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from kernwright.backends.device import BUFFER_ALIGNMENT, Device, DeviceArray, dense_spec, host_array
 from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import invalid
 from kernwright.core.problem import Problem
 from kernwright.core.tensor import TensorSpec
-from kernwright.runtime.backend import BUFFER_ALIGNMENT, Device, DeviceArray, dense_spec, host_array
 from kernwright.runtime.constant import resident, stays_put
 from kernwright.runtime.layouts import check_match
 from kernwright.runtime.overlap import check_distinct_elements, check_host_overlap
@@ -23,11 +23,11 @@ def call_from_host(
     target = np.empty(spec.shape, spec.dtype) if out is None else _writable(out, spec)
     inputs = [_input(problem, device, name, tensor, target) for name, tensor in given.items()]
     borrowed = _borrow(problem, device, target, writable=True) if target.flags.c_contiguous else None
-    result = device._result(dense_spec(spec.shape, spec.dtype)) if borrowed is None else borrowed
+    result = device.allocate_result(dense_spec(spec.shape, spec.dtype)) if borrowed is None else borrowed
     try:
         enqueue([*inputs, result])
         if borrowed is not None:
-            device._give_back(borrowed)
+            device.give_back(borrowed)
         elif spec.size and out is None:
             target = result.get()
         elif spec.size:
@@ -56,7 +56,7 @@ def _borrow(problem: Problem, device: Device, host: HostArray, writable: bool) -
     # A user's kernel may cast its pointers to any vector type, as OpenCL allows for a buffer of its own.
     if not problem.op.takes_views and host.ctypes.data % BUFFER_ALIGNMENT:
         return None
-    return device._borrow(host, writable)
+    return device.borrow(host, writable)
 
 
 def _writable(out: Any, spec: TensorSpec) -> HostArray:

@@ -4,17 +4,17 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kernwright.algorithms.variants import Variants
+from kernwright.backends.device import Device, DeviceArray, spec_of
+from kernwright.backends.discovery import is_device_array
 from kernwright.core.errors import InvalidArgumentError, invalid
 from kernwright.core.problem import UNREAD, Problem
 from kernwright.core.space import Config
 from kernwright.core.tensor import TensorSpec
 from kernwright.operators.copy import Copy
-from kernwright.operators.variants import Variants
-from kernwright.runtime.backend import Device, DeviceArray, spec_of
 from kernwright.runtime.binding import Binding, Packing
 from kernwright.runtime.choice import Origin, choose
 from kernwright.runtime.constant import Constant, holder_of, resident, stays_put
-from kernwright.runtime.devices import is_device_array
 from kernwright.runtime.executor import Executor
 from kernwright.runtime.host import call_from_host
 from kernwright.runtime.identity import IdentityCache
@@ -58,7 +58,7 @@ class Kernel:
         if not (any(map(is_device_array, given.values())) if out is None else is_device_array(out)):
             return call_from_host(self.problem, device, given, out, functools.partial(self._enqueue, device, given))
         arrays = [resident(name, tensor, device) for name, tensor in given.items()]
-        arrays.append(device._result(self._fresh_output) if out is None else out)
+        arrays.append(device.allocate_result(self._fresh_output) if out is None else out)
         binding = self._enqueue(device, given, arrays, may_overlap=out is not None)
         passed = (*tensors, *named.values(), out)
         if binding and all(map(stays_put, passed)):
@@ -103,7 +103,9 @@ class Kernel:
         return binding
 
     def _enqueue_on_copies(self, device: Device, given: Mapping[str, Any], arrays: list[Any]) -> None:
-        whole = [array if _is_whole(array) else device._empty(TensorSpec(array.shape, array.dtype)) for array in arrays]
+        whole = [
+            array if _is_whole(array) else device.allocate(TensorSpec(array.shape, array.dtype)) for array in arrays
+        ]
         for array, stand_in in zip(arrays[:-1], whole, strict=False):
             if stand_in is not array:
                 _copier(device, spec_of("a view", array))(array, out=stand_in)

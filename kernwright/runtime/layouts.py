@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from kernwright.algorithms.variants import Variants
+from kernwright.backends.device import Device, DeviceArray, spec_of
 from kernwright.core.errors import InvalidArgumentError, invalid
 from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
 from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
-from kernwright.operators.variants import Variants
-from kernwright.runtime.backend import Device, DeviceArray, spec_of
-from kernwright.runtime.binaries import BinaryCache
 from kernwright.runtime.choice import Choice, choose
 from kernwright.runtime.executor import Executor
-from kernwright.runtime.home import cache_path
 from kernwright.runtime.overlap import check_distinct_elements
+from kernwright.store.binaries import BinaryCache
+from kernwright.store.home import cache_path
 
 _LAYOUTS_KEPT = 64
 
@@ -39,7 +39,7 @@ class Layouts:
         key = (device, *[(a.shape, a.strides, a.dtype, a.offset % MAX_ALIGNMENT, a.queue) for a in arrays])
         executor, spans = self._by_layout.get(key) or self._add(key, device, arrays)
         for (name, span), array in zip(spans.items(), arrays, strict=True):
-            if span and not device._contains(array, span):
+            if span and not device.contains(array, span):
                 raise InvalidArgumentError(
                     f"{name} reaches beyond its buffer; expected room for bytes "
                     f"{array.offset + span.start} to {array.offset + span.stop}"
@@ -64,7 +64,7 @@ class Layouts:
         described = {**self._problem.inputs, "out": self._problem.output}
         for (name, spec), array in zip(described.items(), arrays, strict=True):
             check_match(name, array, spec)
-            if not device._holds(array):
+            if not device.holds(array):
                 raise InvalidArgumentError(
                     f"{name} is on another device or context; expected all tensors in one context on {device.name}"
                 )

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from kernwright.backends.device import Device, DeviceArray
 from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import InvalidArgumentError, invalid
 from kernwright.core.problem import Problem
-from kernwright.runtime.backend import Device, DeviceArray
 
 # The exact test can take exponential time. Past this effort, views count as overlapping.
 _MOST_WORK = 100_000
@@ -21,10 +21,10 @@ def check_device_overlap(problem: Problem, device: Device, arrays: Sequence[Devi
     out = arrays[-1]
     if out.base_data is None:
         return
-    allocation, out_start = device._memory_of(out)
+    allocation, out_start = device.memory_of(out)
     for name, array in zip(problem.inputs, arrays, strict=False):
         if array.base_data is not None:
-            other, start = device._memory_of(array)
+            other, start = device.memory_of(array)
             if other == allocation:
                 check_host_overlap(problem, name, _footprint(array, start), _footprint(out, out_start))
 

@@ -4,13 +4,13 @@ import sys
 
 import numpy as np
 
+from kernwright.algorithms.tiling import Tiling
+from kernwright.backends.device import Address, Device
+from kernwright.backends.discovery import at_address
 from kernwright.codegen.grid import Grid
 from kernwright.codegen.view import View
 from kernwright.core.plan import Buffer, Plan
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators.tiling import Tiling
-from kernwright.runtime.backend import Address, Device
-from kernwright.runtime.devices import at_address
 from kernwright.runtime.executor import Executor
 
 
@@ -18,7 +18,7 @@ def works(device: Device) -> bool:
     values = np.arange(8, dtype=np.float32)
     spec = TensorSpec(values.shape, values.dtype)
     views = {name: View.of(name, spec, "i") for name in "xy"}
-    launch = Tiling("probe.jinja", views, Grid({"i": spec.size}), 1).launch("probe", device.info, 1)
+    launch = Tiling("ops/probe.jinja", views, Grid({"i": spec.size}), 1).launch("probe", device.info, 1)
     y = device.to_device(np.zeros_like(values))
     Executor(device, Plan((Buffer("x", "input", spec), Buffer("y", "output", spec)), (launch,))).run(
         (device.to_device(values), y)

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernwright.algorithms import knobs
+from kernwright.algorithms.tiling import Tiling
+from kernwright.algorithms.variants import Variants
+from kernwright.backends.device import Device, DeviceArray
 from kernwright.codegen.access import Lanes
 from kernwright.codegen.grid import Grid
 from kernwright.codegen.view import View
 from kernwright.core.plan import Buffer, Plan
 from kernwright.core.sampling import random_array
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators import knobs
 from kernwright.operators.copy import Copy
-from kernwright.operators.tiling import Tiling
-from kernwright.operators.variants import Variants
-from kernwright.runtime.backend import Device, DeviceArray
 from kernwright.runtime.executor import Executor
 
 
@@ -38,7 +38,7 @@ def fastest_copy(device: Device, nbytes: int) -> tuple[Callable[[], None], int]:
     """The best of some plain copy kernels that read and write this much in all, and the bytes that it does move."""
     row = 1024 if nbytes >= 1 << 20 else 16
     spec = TensorSpec((max(1, round(nbytes / 8 / row)), row), np.float32)
-    arrays = (device._empty(spec), device._empty(spec))
+    arrays = (device.allocate(spec), device.allocate(spec))
     arrays[0].set(random_array(spec, np.random.default_rng(0)))
     runs = [_runner(device, plan, arrays) for plan in _copy_plans(Variants(Copy().problem(spec), device.info))]
     return min(runs, key=lambda run: _best_seconds(device, run)), 2 * spec.nbytes
@@ -65,11 +65,11 @@ def _flops(device: Device) -> float:
     spec = TensorSpec(items * width, np.float32)
     views = {name: View.of(name, spec, "i") for name in "xy"}
     context = {"lanes": Lanes("i", width), "chains": chains, "steps": steps}
-    launch = Tiling("multiply_add.jinja", views, Grid({"i": spec.size}, {"i": width}), width, context).launch(
+    launch = Tiling("ops/multiply_add.jinja", views, Grid({"i": spec.size}, {"i": width}), width, context).launch(
         "multiply_add", info, None
     )
     plan = Plan((Buffer("x", "input", spec), Buffer("y", "output", spec)), (launch,))
-    arrays = (device.to_device(random_array(spec, np.random.default_rng(0), 0.1, 0.9)), device._empty(spec))
+    arrays = (device.to_device(random_array(spec, np.random.default_rng(0), 0.1, 0.9)), device.allocate(spec))
     return 2 * chains * steps * spec.size / _best_seconds(device, _runner(device, plan, arrays))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kernwright.core.records import Trial
 from kernwright.core.space import Config
-from kernwright.tuner.rig import Measurement
+from kernwright.tuner.measure.runner import Measurement
 
 _FINALISTS = 5
 _CONTENTION = 1.2

@@ -4,12 +4,12 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
+from kernwright.algorithms.variants import Variants
 from kernwright.core.digest import canonical_json, digest
 from kernwright.core.errors import InvalidArgumentError
 from kernwright.core.records import Trial
 from kernwright.core.space import Config
-from kernwright.operators.variants import Variants
-from kernwright.runtime.database import Database
+from kernwright.store.database import Database
 
 
 def generator_of(variants: Variants) -> str:
@@ -19,24 +19,24 @@ def generator_of(variants: Variants) -> str:
 
 @cache
 def _package_digest() -> str:
+    """Covers the whole package, so that no new folder can be missed."""
     package, content = Path(__file__).parents[1], hashlib.sha256()
-    for folder in ("core", "codegen", "operators", "templates"):
-        for path in sorted(path for pattern in ("*.py", "*.jinja") for path in (package / folder).rglob(pattern)):
-            content.update(path.read_bytes())
+    for path in sorted(path for pattern in ("*.py", "*.jinja") for path in package.rglob(pattern)):
+        content.update(path.read_bytes())
     return content.hexdigest()
 
 
-def current_trials(variants: Variants, database: Database, judged_by: str | None = None) -> dict[str, Trial]:
+def current_trials(variants: Variants, database: Database, verified_by: str | None = None) -> dict[str, Trial]:
     """The latest trial of each legal config, by its JSON, where the same driver ran the same plan as would run now.
 
     The trials of a user's kernel bear the mark of their test data in place of a generator's. Given that mark as
-    `judged_by`, those that were held against another reference or tolerance do not count.
+    `verified_by`, those that were held against another reference or tolerance do not count.
     """
     generator, hashes, counted = generator_of(variants), dict[str, str](), {}
     for trial in database.trials(variants.problem.config_id, variants.device.key):
         if trial.driver != variants.device.driver or trial.config not in variants:
             continue
-        if judged_by not in (None, trial.generator):
+        if verified_by not in (None, trial.generator):
             continue
         key = canonical_json(trial.config)
         if not (generator and trial.generator == generator):

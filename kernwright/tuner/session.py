@@ -12,21 +12,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernwright.algorithms.variants import Variants
 from kernwright.core.digest import canonical_json
 from kernwright.core.errors import DatabaseError, InvalidArgumentError, TuningError
 from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
 from kernwright.core.records import Record, Trial
 from kernwright.core.space import Config
-from kernwright.operators.variants import Variants
 from kernwright.runtime.choice import is_current, lenders
-from kernwright.runtime.database import Database
+from kernwright.store.database import Database
 from kernwright.tuner import finals
 from kernwright.tuner.budget import Budget
-from kernwright.tuner.fixture import Fixture
 from kernwright.tuner.foreign import ForeignOp, explained
 from kernwright.tuner.history import current_trials, generator_of, refusal_hash
-from kernwright.tuner.rig import Measurement, Rig
+from kernwright.tuner.measure.fixture import Fixture
+from kernwright.tuner.measure.runner import Measurement, Runner
 from kernwright.tuner.strategy import Search
 
 _LOANS = 4
@@ -59,10 +59,10 @@ class _Flight(NamedTuple):
 
 class Session:
     def __init__(
-        self, problem: Problem, rig: Rig, budget: Budget, seed: int = 0, watcher: Watcher | None = None
+        self, problem: Problem, runner: Runner, budget: Budget, seed: int = 0, watcher: Watcher | None = None
     ) -> None:
-        self._problem, self._rig, self._budget, self._seed, self._watcher = problem, rig, budget, seed, watcher
-        self._variants = Variants(problem, rig.info)
+        self._problem, self._runner, self._budget, self._seed, self._watcher = problem, runner, budget, seed, watcher
+        self._variants = Variants(problem, runner.info)
         self._database = Database()
         self._generator = generator_of(self._variants)
         self._trials: dict[str, Trial] = {}
@@ -74,30 +74,30 @@ class Session:
         self._measured = 0
 
     def run(self, retune: bool = False) -> TuneResult:
-        problem, device = self._problem, self._rig.info
+        problem, device = self._problem, self._runner.info
         if not problem.output.size:
             return TuneResult(problem.config_id, dict(self._variants.default), 0.0, 0.0, [])
         _ = self._variants.default  # Refuses what the device cannot run, before any reference is computed.
-        judged_by = None
+        verified_by = None
         if not problem.op.built_in:
             # A worker can make a built-in operator's data itself, but cannot call a user's reference.
             self._source = _fixture(problem)
-            judged_by = self._generator = self._source.mark()
+            verified_by = self._generator = self._source.mark()
         if retune:
             self._database.set_aside(problem.config_id, device.key)
-        self._trials = current_trials(self._variants, self._database, judged_by)
+        self._trials = current_trials(self._variants, self._database, verified_by)
         record = self._database.record(problem.config_id, device.key)
-        standing = record if record and self._is_current(record) else None
+        validity = record if record and self._is_current(record) else None
         try:
             self._search(record)
             # The record stands only if it came from a final round over all of the trials that there are.
-            covered = standing and not self._measured and standing.trials >= len(self._trials) > 0
-            settled = standing if standing and covered else self._final_round(record)
+            covered = validity and not self._measured and validity.trials >= len(self._trials) > 0
+            settled = validity if validity and covered else self._final_round(record)
         except BaseException:
             with contextlib.suppress(DatabaseError):
-                self._keep_best_so_far(standing)
+                self._keep_best_so_far(validity)
             if self._flights:
-                self._rig.abandon(at_once=True)
+                self._runner.abandon(at_once=True)
             raise
         default_first = sorted(self._trials.values(), key=lambda trial: trial.config != self._variants.default)
         return TuneResult(problem.config_id, settled.config, settled.seconds, settled.default_seconds, default_first)
@@ -105,7 +105,7 @@ class Session:
     def _is_current(self, record: Record) -> bool:
         try:
             return record.config in self._variants and is_current(
-                record, self._variants.plan(record.config), self._rig.info
+                record, self._variants.plan(record.config), self._runner.info
             )
         except InvalidArgumentError:
             return False
@@ -121,7 +121,7 @@ class Session:
         proposals = self._proposals(search, index_of, record)
         while True:
             while self._has_room():
-                with self._rig.host_work():
+                with self._runner.host_work():
                     if (index := next(proposals, None)) is None:
                         break
                     self._start(index, configs[index], search)
@@ -129,7 +129,7 @@ class Session:
             if not self._flights:
                 return
             if (left := self._seconds_to_wait()) <= 0:
-                self._rig.abandon()
+                self._runner.abandon()
                 self._flights.clear()
                 return
             self._collect(configs, search, timeout=min(left, 0.2))
@@ -143,7 +143,7 @@ class Session:
     def _proposals(self, search: Search, index_of: dict[str, int], record: Record | None) -> Iterator[int]:
         """The default, then what won before and on similar problems, then each algorithm's guess, then the search."""
         variants = self._variants
-        loans = [lender.config for lender in lenders(self._problem, self._rig.info, self._database)[:_LOANS]]
+        loans = [lender.config for lender in lenders(self._problem, self._runner.info, self._database)[:_LOANS]]
         similar = map(variants.nearest, [record.config, *loans] if record else loans)
         guesses = [variants.default, *filter(None, similar), *variants.starting_points()]
         sweep = self._budget.seconds is None and (self._budget.trials or 0) >= len(index_of)
@@ -160,7 +160,7 @@ class Session:
         latency = statistics.median(self._latencies[-16:]) if self._latencies else 0.0
         needed = latency + self._final_seconds() if self._measured or self._flights else 0.0
         return (
-            len(self._flights) < self._rig.width
+            len(self._flights) < self._runner.width
             and self._budget.wants_more(list(self._trials.values()), len(self._flights))
             and self._budget.seconds_left > needed
         )
@@ -173,7 +173,7 @@ class Session:
             search.tell(index, None)
             return
         self._load()
-        self._flights[self._rig.submit(plan, self._deadline(), self._best_seconds())] = _Flight(
+        self._flights[self._runner.submit(plan, self._deadline(), self._best_seconds())] = _Flight(
             index, plan, time.monotonic()
         )
 
@@ -181,7 +181,7 @@ class Session:
         if not self._loaded:
             with self._database.writing():
                 pass  # One that cannot be written is found out before any process starts.
-            self._rig.load(self._source)
+            self._runner.load(self._source)
             self._loaded = True
 
     def _collect(self, configs: list[Config], search: Search, timeout: float) -> None:
@@ -191,7 +191,7 @@ class Session:
                 flight.position, self._note(configs[flight.position], flight.plan.hash, future.result()).seconds
             )
             # The first plans also waited for the workers and the reference.
-            if self._measured > self._rig.width and future.result().status == "ok":
+            if self._measured > self._runner.width and future.result().status == "ok":
                 self._latencies.append(time.monotonic() - flight.started)
         if self._watcher:
             self._watcher(
@@ -199,7 +199,7 @@ class Session:
             )
 
     def _note(self, config: Config, plan_hash: str, measured: Measurement) -> Trial:
-        device, seconds = self._rig.info, statistics.median(measured.samples) if measured.samples else None
+        device, seconds = self._runner.info, statistics.median(measured.samples) if measured.samples else None
         reason = measured.reason
         if measured.status == "build_failed":
             reason = explained(self._problem, config, reason)
@@ -236,7 +236,7 @@ class Session:
             return 0.0
         best, default = self._best_seconds(), self._default_trial()
         running = (30 * best if best < math.inf else 0) + finals.running_time([default] if default else [])
-        return min(0.3 * self._budget.seconds, (0.85 if self._rig.info.kind == "cpu" else 0.35) + running)
+        return min(0.3 * self._budget.seconds, (0.85 if self._runner.info.kind == "cpu" else 0.35) + running)
 
     def _final_round(self, record: Record | None) -> Record:
         """Checks and times the best few and the default afresh. A lucky sample wins nothing here."""
@@ -246,7 +246,7 @@ class Session:
             configs = [trial.config for trial in finals.finalists(ranked, holders, max(self._budget.seconds_left, 0.5))]
             plans = [self._variants.plan(config) for config in configs]
             self._load()
-            results = self._rig.race(plans, self._deadline(), min(max(self._budget.seconds_left / 2, 0.1), 2.0))
+            results = self._runner.race(plans, self._deadline(), min(max(self._budget.seconds_left / 2, 0.1), 2.0))
             for config, plan, result in zip(configs, plans, results, strict=True):
                 if result.status != "ok":
                     self._note(config, plan.hash, result)
@@ -255,7 +255,7 @@ class Session:
                     results, configs.index(default) if default in configs else None
                 )
                 settled = self._record(configs[winner], plans[winner].hash, seconds, default_seconds, len(self._trials))
-                self._rig.keep(plans[winner])
+                self._runner.keep(plans[winner])
                 return settled
         if record and canonical_json(record.config) in self._trials:
             # The last winner has failed too, and must not go on being served as tuned.
@@ -264,18 +264,18 @@ class Session:
             Database.changes += 1
         raise TuningError(self._why_all_failed())
 
-    def _keep_best_so_far(self, standing: Record | None) -> None:
+    def _keep_best_so_far(self, validity: Record | None) -> None:
         """Records the best trial without a final round, which the next call will run. A better record is kept."""
         ranked, default = self._ranked(), self._default_trial()
-        own = self._trials.get(canonical_json(standing.config)) if standing else None
-        to_beat = 0.95 * standing.seconds if standing and (own is None or own.seconds) else math.inf
+        own = self._trials.get(canonical_json(validity.config)) if validity else None
+        to_beat = 0.95 * validity.seconds if validity and (own is None or own.seconds) else math.inf
         if ranked and (best := ranked[0]).seconds and best.seconds < to_beat:
             self._record(best.config, best.plan_hash, best.seconds, default.seconds if default else None, 0)
 
     def _record(
         self, config: Config, plan_hash: str, seconds: float, default_seconds: float | None, trials: int
     ) -> Record:
-        device = self._rig.info
+        device = self._runner.info
         record = Record(
             self._problem.config_id, device.key, device.driver, config, plan_hash, seconds, default_seconds, trials
         )

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from kernwright.core.errors import TuningError, UnsupportedError
 from kernwright.core.problem import Problem
 from kernwright.tuner.budget import Budget
+from kernwright.tuner.measure.runner import Runner
 from kernwright.tuner.progress import progress_bar
-from kernwright.tuner.rig import Rig
 from kernwright.tuner.session import Session, TuneResult
 
 # Roughly the arithmetic that a device does in the time that it takes to move one byte.
@@ -17,7 +17,7 @@ _FLOPS_PER_BYTE = 10
 
 def tune_workload(
     problems: Sequence[Problem],
-    rig: Rig,
+    runner: Runner,
     budget: Budget,
     seed: int = 0,
     retune: bool = False,
@@ -41,7 +41,7 @@ def tune_workload(
         own = Budget(budget.trials, None if budget.seconds is None else share)
         try:
             with progress_bar(f"{position + 1}/{len(waiting)} {problem.config_id}", show_progress) as watcher:
-                outcome: TuneResult | TuningError = Session(problem, rig, own, seed, watcher).run(retune)
+                outcome: TuneResult | TuningError = Session(problem, runner, own, seed, watcher).run(retune)
         except TuningError as error:
             outcome = error
         except UnsupportedError as error:

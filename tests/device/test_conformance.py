@@ -11,12 +11,12 @@ from hypothesis import assume, given, note
 from hypothesis import strategies as st
 
 import kernwright
+from kernwright.algorithms.variants import Variants
 from kernwright.core.device_info import Feature
 from kernwright.core.errors import UnsupportedError
 from kernwright.operators import REGISTRY
-from kernwright.operators.variants import Variants
-from kernwright.tuner.fixture import Fixture
-from kernwright.tuner.judge import Judge
+from kernwright.tuner.measure.fixture import Fixture
+from kernwright.tuner.measure.verifier import Verifier
 from tests.back_ends import device_with
 from tests.examples import as_gpu, each_algorithm, example_config, example_problem, examples, picker
 
@@ -35,8 +35,8 @@ def conforms(device, info, op, data):
         assume(False)
     config = variants.default if pick((True, False, False, False)) else example_config(variants, pick)
     note(f"{problem.to_json()}\n{config}")
-    judge = Judge(device, Fixture.of(problem), misaligned=True)
-    assert judge.fault(*judge.load(variants.plan(config))) is None
+    verifier = Verifier(device, Fixture.of(problem), misaligned=True)
+    assert verifier.fault(*verifier.load(variants.plan(config))) is None
 
 
 @pytest.mark.parametrize("name", REGISTRY)
@@ -60,5 +60,5 @@ def test_every_algorithm(device, name):
     """Sampling alone may miss an algorithm that applies to few shapes."""
     for info in dict.fromkeys([device.info, as_gpu(device.info)] if device.info.kind == "cpu" else [device.info]):
         for variants, config in each_algorithm(REGISTRY[name], info):
-            judge = Judge(device, Fixture.of(variants.problem), misaligned=True)
-            assert judge.fault(*judge.load(variants.plan(config))) is None, (variants.problem.to_json(), config)
+            verifier = Verifier(device, Fixture.of(variants.problem), misaligned=True)
+            assert verifier.fault(*verifier.load(variants.plan(config))) is None, (variants.problem.to_json(), config)

@@ -5,9 +5,9 @@ import pytest
 
 import kernwright
 from kernwright import TensorSpec, ops
-from kernwright.operators.variants import Variants
-from kernwright.tuner.fixture import Fixture
-from kernwright.tuner.judge import Judge
+from kernwright.algorithms.variants import Variants
+from kernwright.tuner.measure.fixture import Fixture
+from kernwright.tuner.measure.verifier import Verifier
 from tests.back_ends import device_with
 from tests.calls import assert_right
 from tests.examples import as_gpu
@@ -94,5 +94,5 @@ def test_the_algorithms_that_small_examples_seldom_get(device, name, shapes, par
     problem = kernwright.describe(name, *map(TensorSpec, shapes), **params)
     variants = Variants(problem, as_gpu(device.info))
     (config,) = (config for config in variants.starting_points() if config["algorithm"] == algorithm)
-    judge = Judge(device, Fixture.of(problem), misaligned=True)
-    assert judge.fault(*judge.load(variants.plan(config))) is None
+    verifier = Verifier(device, Fixture.of(problem), misaligned=True)
+    assert verifier.fault(*verifier.load(variants.plan(config))) is None

@@ -51,8 +51,8 @@ def test_tensor_core_kernels_with_their_instructions_emulated(tmp_path):
 
         import kernwright
         from kernwright.operators import REGISTRY
-        from kernwright.tuner.fixture import Fixture
-        from kernwright.tuner.judge import Judge
+        from kernwright.tuner.measure.fixture import Fixture
+        from kernwright.tuner.measure.verifier import Verifier
         from tests.examples import each_algorithm
         from tests.ptx_emulation import emulated
 
@@ -61,8 +61,8 @@ def test_tensor_core_kernels_with_their_instructions_emulated(tmp_path):
         for name in ("gemm", "conv2d"):
             for variants, config in each_algorithm(REGISTRY[name], info, 2):
                 if config["algorithm"] == "tensor_cores":
-                    judge = Judge(device, Fixture.of(variants.problem), misaligned=True)
-                    print(judge.fault(*judge.load(emulated(variants.plan(config)))))
+                    verifier = Verifier(device, Fixture.of(variants.problem), misaligned=True)
+                    print(verifier.fault(*verifier.load(emulated(variants.plan(config)))))
     """
     printed, log = simulated(code, tmp_path / "log")
     assert set(printed.split("\n")) == {"None"}

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from kernwright.codegen.kernel import Kernel, KernelSpec
+from kernwright.algorithms.variants import Variants
+from kernwright.codegen.kernel import KernelSpec, KernelWriter
 from kernwright.core.errors import UnsupportedError
 from kernwright.operators import REGISTRY
-from kernwright.operators.variants import Variants
 from tests.examples import GLES, example_config, example_problem, examples, picker
 
 
@@ -33,7 +33,7 @@ def test_shaders_compile(name, data):
 
 def test_nested_loops_are_counted_as_llvmpipe_counts_them():
     def fits(outer, inner):
-        kernel = Kernel(KernelSpec("nested", "", {}, 1, 1, 1), replace(GLES, max_loop_steps=65535), "int")
+        kernel = KernelWriter(KernelSpec("nested", "", {}, 1, 1, 1), replace(GLES, max_loop_steps=65535), "int")
         kernel.loop("i", outer, caller=lambda i: kernel.loop("j", inner, caller=lambda j: ""))
         try:
             kernel._check_limits()

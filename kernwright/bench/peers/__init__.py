@@ -6,10 +6,10 @@ import importlib.util
 import os
 from collections.abc import Mapping, Sequence
 
+from kernwright.backends.device import Device
 from kernwright.bench.timing import Contender
 from kernwright.core.dtypes import HostArray
 from kernwright.core.problem import Problem
-from kernwright.runtime.backend import Device
 
 # Each peer's module in this package, and the Python packages that it needs.
 _PEERS = {

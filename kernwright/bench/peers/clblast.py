@@ -5,11 +5,11 @@ import ctypes.util
 from collections.abc import Mapping
 from typing import Any
 
+from kernwright.backends.device import Device
 from kernwright.bench.timing import Contender
 from kernwright.core.dtypes import F32, HostArray
 from kernwright.core.errors import DeviceError
 from kernwright.core.problem import Problem
-from kernwright.runtime.backend import Device
 
 _ROW_MAJOR, _NOT_TRANSPOSED = 101, 111
 

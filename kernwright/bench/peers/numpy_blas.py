@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from kernwright.backends.device import Device
 from kernwright.bench.timing import Contender
 from kernwright.core.dtypes import F32, HostArray
 from kernwright.core.problem import Problem
-from kernwright.runtime.backend import Device
 
 # OpenBLAS's threads spin for about a tenth of a second after their work.
 _SPIN_SECONDS = 0.15

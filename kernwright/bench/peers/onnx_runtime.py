@@ -9,10 +9,10 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from kernwright.backends.device import Device
 from kernwright.bench.timing import Contender
 from kernwright.core.dtypes import F32, HostArray
 from kernwright.core.problem import Problem
-from kernwright.runtime.backend import Device
 
 
 class _Chain:

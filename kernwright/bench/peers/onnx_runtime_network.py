@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from kernwright.backends.device import Device
 from kernwright.bench.peers.onnx_runtime import cpu_session
 from kernwright.bench.timing import Contender
 from kernwright.core.dtypes import HostArray
-from kernwright.runtime.backend import Device
 
 
 def contenders(path: Path, dtype: str, x: HostArray, device: Device) -> dict[str, Contender]:

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from kernwright.backends.device import Device
 from kernwright.bench.timing import Contender
 from kernwright.core.dtypes import HostArray
 from kernwright.core.epilogue import Activation
 from kernwright.core.problem import Problem
-from kernwright.runtime.backend import Device
 
 Function = Callable[..., Any]
 

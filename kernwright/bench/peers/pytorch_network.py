@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from kernwright.backends.device import Device
 from kernwright.bench.peers.pytorch import _activated
 from kernwright.bench.timing import Contender
 from kernwright.core.dtypes import HostArray
@@ -15,8 +16,7 @@ from kernwright.core.tensor import TensorSpec
 from kernwright.graph.ir import Graph, Node
 from kernwright.graph.network import Network
 from kernwright.operators import REGISTRY
-from kernwright.operators.activations import parse_activation
-from kernwright.runtime.backend import Device
+from kernwright.operators.common.activations import parse_activation
 
 _FORMATS = {"torch NCHW": torch.contiguous_format, "torch NHWC": torch.channels_last}
 _TYPES = {"f32": torch.float32, "f16": torch.float16}

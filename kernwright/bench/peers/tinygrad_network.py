@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from kernwright.backends.device import Device
 from kernwright.bench.timing import Contender
 from kernwright.core.dtypes import HostArray
-from kernwright.runtime.backend import Device
 
 
 def contenders(path: Path, dtype: str, x: HostArray, device: Device) -> dict[str, Contender]:

@@ -12,7 +12,7 @@ from kernwright.core.dtypes import DType, HostArray
 from kernwright.core.errors import UnsupportedError, invalid
 from kernwright.core.tensor import TensorSpec
 from kernwright.graph.ir import Node, Value
-from kernwright.graph.onnx_import.model import Model, Step
+from kernwright.graph.onnx_import.model import OnnxGraph, OnnxNode
 
 #: Folding may make this many bytes, and a few copies of the weights: a small file cannot ask for all memory.
 _FOLDING_BYTES = 2**30
@@ -22,15 +22,15 @@ _CHEAP = ("elementwise", "pad", "reduce_mean", "softmax")
 
 
 class Builder:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: OnnxGraph) -> None:
         self.opset = model.opset
-        self.step: Step
+        self.step: OnnxNode
         #: By their outputs.
         self.nodes: dict[Value, Node] = {}
         self._fresh: list[Value] = []
         self._room = _FOLDING_BYTES + _COPIES_OF_WEIGHTS * sum(array.nbytes for array in model.weights.values())
 
-    def begin(self, step: Step) -> None:
+    def begin(self, step: OnnxNode) -> None:
         self.step, self._fresh = step, []
 
     def named(self, value: Value, name: str) -> Value:

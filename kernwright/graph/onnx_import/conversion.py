@@ -1,4 +1,4 @@
-"""From a Model to a Graph, or to one error that lists everything in the way."""
+"""From a OnnxGraph to a Graph, or to one error that lists everything in the way."""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from kernwright.graph.onnx_import import arithmetic, constants, layers, movement
 from kernwright.graph.onnx_import.builder import Builder
 from kernwright.graph.onnx_import.converters import CONVERTERS, Fixed
 from kernwright.graph.onnx_import.inputs import input_shapes
-from kernwright.graph.onnx_import.model import Model, Step
+from kernwright.graph.onnx_import.model import OnnxGraph, OnnxNode
 
 _QUANTIZED = ("Quantize", "Dequantize", "QLinear", "QGemm", "ConvInteger", "MatMulInteger", "MatMulNBits")
 #: Their results are constants whatever their inputs are.
@@ -20,7 +20,7 @@ _OF_SHAPE = ("Shape", "Size")
 _NAMES_SHOWN = 5
 
 
-def convert(model: Model, shapes: Any) -> Graph:
+def convert(model: OnnxGraph, shapes: Any) -> Graph:
     conversion = _Conversion(model)
     try:
         known, unknown_shape = input_shapes(model.inputs, shapes), None
@@ -46,7 +46,7 @@ def convert(model: Model, shapes: Any) -> Graph:
 class _Conversion:
     """Goes on past an obstacle. The steps that follow one have no shapes, and get the checks that need none."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: OnnxGraph) -> None:
         self.builder = Builder(model)
         self.values: dict[str, Value] = {}
         #: The names of the nodes that have each fault.
@@ -55,17 +55,19 @@ class _Conversion:
         self._varying = {entry.name for entry in model.inputs}
         self._used = set(_reads(model))
 
-    def add_all(self, model: Model) -> None:
+    def add_all(self, model: OnnxGraph) -> None:
         self.values.update({name: Value(name, data.shape, data.dtype, data) for name, data in model.weights.items()})
         for step in model.steps:
             (self._add_if if step.op == "If" else self._add)(step)
 
-    def _add_if(self, step: Step) -> None:
+    def _add_if(self, step: OnnxNode) -> None:
         """PyTorch's old exporter branches on shapes, as when it squeezes an axis. Only the branch taken is kept."""
         name = step.inputs[0] if step.inputs else ""
         condition = self.values[name].data if name in self.values else None
         branch = step.attributes.get("then_branch" if condition is None or condition.all() else "else_branch")
-        if not (name and isinstance(branch, Model) and not branch.inputs and len(branch.outputs) == len(step.outputs)):
+        if not (
+            name and isinstance(branch, OnnxGraph) and not branch.inputs and len(branch.outputs) == len(step.outputs)
+        ):
             self._blame(step, ["it needs a condition, and two branches with its number of outputs"])
         elif name in self._varying:
             self._blame(step, ["its condition must be a constant, or follow from shapes and constants"])
@@ -77,11 +79,11 @@ class _Conversion:
             self.values = outside | {outer: self.values[inner] for outer, inner in ends if inner in self.values}
             self._varying = varying | {outer for outer, inner in ends if outer and inner in self._varying}
 
-    def _blame(self, step: Step, faults: list[str]) -> None:
+    def _blame(self, step: OnnxNode, faults: list[str]) -> None:
         for fault in faults:
             self.obstacles.setdefault(f"{_printable(step.op)}: {fault}", []).append(step.name)
 
-    def _add(self, step: Step) -> None:
+    def _add(self, step: OnnxNode) -> None:
         faults = list(self._faults(step))
         if not faults and all(name in self.values for name in step.inputs if name):
             try:
@@ -97,7 +99,7 @@ class _Conversion:
             if self.values[name].data is None if name in self.values else varies:
                 self._varying.add(name)
 
-    def _faults(self, step: Step) -> Iterator[str]:
+    def _faults(self, step: OnnxNode) -> Iterator[str]:
         if step.op not in CONVERTERS:
             quantized = any(mark in step.op for mark in _QUANTIZED)
             yield "quantized networks are not yet supported" if quantized else "the operator is not supported"
@@ -118,7 +120,7 @@ class _Conversion:
         if step.op == "Conv" and layers.spatial_rank(step, self.values) > 2:
             yield "only 1-D and 2-D convolutions are supported"
 
-    def _convert(self, step: Step) -> None:
+    def _convert(self, step: OnnxNode) -> None:
         arguments: list[Any] = [self.values[name] if name else None for name in step.inputs]
         for index, (value, parameter) in enumerate(zip(arguments, _parameters(step.op).values(), strict=False)):
             if value is not None and parameter.annotation is Fixed:
@@ -129,12 +131,12 @@ class _Conversion:
             self.values[name] = self.builder.named(value, name)
 
 
-def _reads(model: Model) -> Iterator[str]:
+def _reads(model: OnnxGraph) -> Iterator[str]:
     yield from model.outputs
     for step in model.steps:
         yield from filter(None, step.inputs)
         for branch in step.attributes.values():
-            if isinstance(branch, Model):
+            if isinstance(branch, OnnxGraph):
                 yield from _reads(branch)
 
 
@@ -157,7 +159,7 @@ def _printable(text: str) -> str:
     return repr(text)[1:-1][:80]
 
 
-def _report(model: Model, obstacles: Mapping[str, list[str]]) -> str:
+def _report(model: OnnxGraph, obstacles: Mapping[str, list[str]]) -> str:
     lines = [f"{model.name} has parts that Kernwright cannot run:"]
     for fault, names in obstacles.items():
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""

@@ -1,4 +1,4 @@
-"""From a file to a Model."""
+"""From a file to a OnnxGraph."""
 
 from collections.abc import Callable, Iterator
 from graphlib import CycleError, TopologicalSorter
@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from kernwright.core.errors import InvalidArgumentError, UnsupportedError
-from kernwright.graph.onnx_import.model import Input, Model, Step
+from kernwright.graph.onnx_import.model import Input, OnnxGraph, OnnxNode
 from kernwright.graph.onnx_import.schema import schema
 from kernwright.graph.onnx_import.tensors import element_type, read_tensor, text
 
@@ -19,7 +19,7 @@ _LARGEST_FILE = 2**31
 _FIELDS = {"float": "f", "int": "i", "string": "s", "tensor": "t", "graph": "g", "type_proto": "tp"}
 
 
-def read_model(path: Path) -> Model:
+def read_model(path: Path) -> OnnxGraph:
     proto = _parsed(path)
     opset = next((entry.version for entry in proto.opset_import if entry.domain in _OWN_DOMAINS), 1)
     if proto.graph.sparse_initializer:
@@ -59,7 +59,7 @@ def _inlined(proto: Any) -> Any:
         raise InvalidArgumentError(f"its functions are not valid ({error})") from None
 
 
-def _model(path: Path, opset: int, graph: Any, outer: set[str]) -> Model:
+def _model(path: Path, opset: int, graph: Any, outer: set[str]) -> OnnxGraph:
     """A subgraph may also read the `outer` tensors, those of the graphs around it."""
     stored = {text(tensor.name): tensor for tensor in graph.initializer}
     # Old exporters list every weight among the inputs.
@@ -71,7 +71,7 @@ def _model(path: Path, opset: int, graph: Any, outer: set[str]) -> Model:
     steps = tuple(_step(node, path.parent, lambda inner: _model(path, opset, inner, scope)) for node in nodes)
     used = {*outputs, *(name for node in nodes for name in (*map(text, node.input), *_captured(node)))}
     weights = {name: read_tensor(tensor, path.parent) for name, tensor in stored.items() if name in used}
-    return Model(str(path), opset, inputs, outputs, weights, steps)
+    return OnnxGraph(str(path), opset, inputs, outputs, weights, steps)
 
 
 def _input(entry: Any) -> Input:
@@ -122,14 +122,14 @@ def _captured(node: Any) -> Iterator[str]:
         )
 
 
-def _step(node: Any, folder: Path, subgraph: Callable[[Any], Model]) -> Step:
+def _step(node: Any, folder: Path, subgraph: Callable[[Any], OnnxGraph]) -> OnnxNode:
     op = text(node.op_type) if node.domain in _OWN_DOMAINS else f"{text(node.domain)}.{text(node.op_type)}"
     inputs, outputs = tuple(map(text, node.input)), tuple(map(text, node.output))
     attributes = {text(attribute.name): _attribute(attribute, folder, subgraph) for attribute in node.attribute}
-    return Step(text(node.name) or next(filter(None, outputs)), op, inputs, outputs, attributes)
+    return OnnxNode(text(node.name) or next(filter(None, outputs)), op, inputs, outputs, attributes)
 
 
-def _attribute(attribute: Any, folder: Path, subgraph: Callable[[Any], Model]) -> Any:
+def _attribute(attribute: Any, folder: Path, subgraph: Callable[[Any], OnnxGraph]) -> Any:
     if attribute.ref_attr_name:
         raise InvalidArgumentError(f"the attribute {attribute.name!r} has no value")
     kind = attribute.AttributeType.Name(attribute.type).lower()

@@ -5,7 +5,7 @@ from typing import Any
 
 from kernwright.core.errors import InvalidArgumentError, invalid
 from kernwright.graph.onnx_import.model import Input
-from kernwright.operators.arguments import plain
+from kernwright.operators.common.arguments import plain
 
 
 def input_shapes(inputs: Sequence[Input], shapes: Any) -> dict[str, tuple[int, ...]]:

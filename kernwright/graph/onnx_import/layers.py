@@ -10,12 +10,12 @@ from kernwright.graph.ir import Value
 from kernwright.graph.onnx_import.arithmetic import binary, unary
 from kernwright.graph.onnx_import.builder import Builder
 from kernwright.graph.onnx_import.converters import Fixed, checked_axes, checked_axis, converts, integers
-from kernwright.graph.onnx_import.model import Step
+from kernwright.graph.onnx_import.model import OnnxNode
 
 _AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 
-def spatial_rank(step: Step, values: Mapping[str, Value]) -> int:
+def spatial_rank(step: OnnxNode, values: Mapping[str, Value]) -> int:
     """The axes of a Conv's window, as far as that can be told without the shape of its input."""
     if len(step.inputs) > 1 and step.inputs[1] in values:
         return len(values[step.inputs[1]].shape) - 2

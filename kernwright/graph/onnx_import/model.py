@@ -8,7 +8,7 @@ from kernwright.core.dtypes import DType, HostArray
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class OnnxNode:
     """An ONNX node. An optional input or output that is left out has the name ""."""
 
     name: str
@@ -16,7 +16,7 @@ class Step:
     op: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    #: A tensor is an array, and a subgraph a Model.
+    #: A tensor is an array, and a subgraph a OnnxGraph.
     attributes: Mapping[str, Any]
 
 
@@ -30,7 +30,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Model:
+class OnnxGraph:
     """Holds only the steps and weights that the outputs depend on, in an order in which they can run."""
 
     name: str
@@ -38,4 +38,4 @@ class Model:
     inputs: tuple[Input, ...]
     outputs: tuple[str, ...]
     weights: Mapping[str, HostArray]
-    steps: tuple[Step, ...]
+    steps: tuple[OnnxNode, ...]

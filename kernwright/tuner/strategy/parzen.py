@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import optuna
 
-from .space import Space
+from .space import Candidates
 
 # TPE's cost grows with its study, so a long search starts a new one from the results that still matter.
 _STUDY_LIMIT = 300
@@ -17,7 +17,7 @@ _CATEGORY_LIMIT = 64
 class Parzen:
     """An in-memory study over the knobs' levels. It knows nothing of which combinations are legal."""
 
-    def __init__(self, space: Space, seed: int) -> None:
+    def __init__(self, space: Candidates, seed: int) -> None:
         self._space = space
         self._sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=1)
         self._distributions = {str(position): _distribution(knob.size) for position, knob in enumerate(space.knobs)}

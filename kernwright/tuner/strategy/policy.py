@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .space import Config, Indices, Space
+from .space import Candidates, Config, Indices
 from .surrogate import Surrogate
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Search:
     """Picks configs to measure, by their index in `configs`. Any number of them may be pending at once."""
 
     def __init__(self, configs: Sequence[Config], seed: int = 0) -> None:
-        self._space = Space(configs)
+        self._space = Candidates(configs)
         self._surrogate = Surrogate(self._space)
         self._parzen: Parzen | None = None
         self._random = np.random.default_rng(seed % 2**64)

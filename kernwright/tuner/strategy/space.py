@@ -40,7 +40,7 @@ class Knob:
         return np.concatenate([unequal[None], apart], dtype=np.float32)
 
 
-class Space:
+class Candidates:
     """The legal configs. Everything else in the search refers to one by its index."""
 
     def __init__(self, configs: Sequence[Config]) -> None:

@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from .space import Floats, Indices, Space
+from .space import Candidates, Floats, Indices
 
 # What a full gap adds to the squared distance before anything is learned: for a knob with no order, and for
 # each aspect (unequal, rank, power of two) of one with an order.
@@ -24,7 +24,7 @@ _LEARNING_STEPS = 3
 class Surrogate:
     """A Matern 3/2 process over a distance that weighs each aspect of each knob by its learned relevance."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Candidates) -> None:
         self._knobs = space.knobs
         weights: list[float] = []
         for knob in self._knobs:

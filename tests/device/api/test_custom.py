@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import kernwright
+from kernwright.backends.discovery import child_environment
 from kernwright.core.errors import BuildError
-from kernwright.runtime.devices import child_environment
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "transpose" / "transpose.py"
 

@@ -5,7 +5,7 @@ import sys
 import time
 
 import kernwright
-from kernwright.runtime.devices import child_environment
+from kernwright.backends.discovery import child_environment
 from tests.commands import run
 
 REORG = "reorg --x 1x4x8x8 --stride 2"

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from kernwright import TensorSpec, constant, describe, ops
+from kernwright.algorithms.variants import Variants
 from kernwright.export.folder import write_export
 from kernwright.export.package import Package
 from kernwright.operators import REGISTRY
-from kernwright.operators.variants import Variants
 from tests.commands import SCALE_OPERATOR, call, device_file, make, run
 from tests.examples import as_gpu
 

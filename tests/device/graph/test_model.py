@@ -11,7 +11,7 @@ from kernwright.graph import building, tuning
 from kernwright.graph.inspection import layer_results
 from kernwright.graph.model import Model
 from kernwright.graph.network import Network
-from kernwright.runtime.binaries import BinaryCache
+from kernwright.store.binaries import BinaryCache
 from kernwright.tuner.budget import Budget
 from tests.back_ends import device_with
 from tests.graphs import Sketch, assert_same, evaluate, sample_input, small_network
@@ -168,11 +168,11 @@ def test_the_layout_that_runs_faster_is_tuned_unless_time_is_short(device, monke
 
 def test_workers_fill_the_cache(opencl, home, monkeypatch):
     monkeypatch.setattr(building, "_KERNELS_PER_WORKER", 1)
-    monkeypatch.setattr("kernwright.tuner.rig.usual_width", lambda info: 2)
+    monkeypatch.setattr("kernwright.tuner.measure.runner.usual_width", lambda info: 2)
     plans = [layer.choice.plan for layer in Network(GRAPH).program(opencl.info).layers[-3:-1]]
     cache = BinaryCache(home / "cache")
     building.build_missing(plans, opencl, cache)
-    assert all(cache.get(opencl._binary_key(launch)) for plan in plans for launch in plan.launches)
+    assert all(cache.get(opencl.binary_key(launch)) for plan in plans for launch in plan.launches)
 
 
 def test_load_onnx_is_exported():

@@ -29,7 +29,7 @@ def tiny(net):
 def folder(device, tmp_path, monkeypatch):
     """It holds x.npy, and a model with a dynamic batch and an output whose name is fit for nothing."""
     monkeypatch.chdir(tmp_path)
-    net = architectures.Network(1, 6)
+    net = architectures.ModelBuilder(1, 6)
     model = net.model(tiny(net))
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
     model.graph.output[0].type.tensor_type.shape.dim[0].dim_param = "batch"

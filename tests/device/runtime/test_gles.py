@@ -12,15 +12,15 @@ import pytest
 
 import kernwright
 from kernwright import ops
+from kernwright.backends.discovery import child_environment
+from kernwright.backends.gles import egl, memory
+from kernwright.backends.gles.context import Queue
+from kernwright.backends.gles.description import _ask_desktop
 from kernwright.core.errors import BuildError, DeviceError, UnsupportedError
 from kernwright.core.plan import Argument, Buffer, Launch, Plan
 from kernwright.core.tensor import TensorSpec
-from kernwright.runtime.devices import child_environment
 from kernwright.runtime.executor import Executor
-from kernwright.runtime.gles import egl, memory
-from kernwright.runtime.gles.context import Queue
-from kernwright.runtime.gles.description import _ask_desktop
-from kernwright.tuner.guarded import Guarded
+from kernwright.tuner.measure.canaries import Guarded
 from tests.back_ends import device_with
 
 SHADER = """#version 310 es
@@ -92,7 +92,7 @@ def test_set_refuses_what_does_not_match_and_changes_nothing(gles, value, named)
 def test_a_view_reads_and_writes_only_its_own_bytes(gles):
     host = np.arange(40, dtype=np.uint8)
     whole = gles.to_device(host)
-    view = gles._view(whole, TensorSpec(5, np.uint8, [-3]), 21)
+    view = gles.view(whole, TensorSpec(5, np.uint8, [-3]), 21)
     assert view.get().tolist() == [21, 18, 15, 12, 9]
     view.set(np.full(5, 99, np.uint8))
     host[9:22:3] = 99
@@ -104,7 +104,7 @@ def test_launches_copies_and_uploads_keep_their_order(gles):
     executor = Executor(gles, plan_of("y[y_offset] = 2 * y[y_offset] + 1;"))
     for _ in range(10):
         executor.run([y])
-    gles._copy(copy, y)
+    gles.copy(copy, y)
     y.set(np.array([5], np.int32))
     executor.run([y])
     assert (copy.get()[0], y.get()[0]) == (1023, 11)
@@ -183,7 +183,7 @@ def test_a_display_without_surfaceless_contexts_or_a_device_list_works(gles, mon
 
 
 def test_desktop_opengl_can_be_asked_beside_ours(gles, monkeypatch):
-    monkeypatch.setattr("kernwright.runtime.gles.description._ask_size", lambda gl: gl.GetString(0x1F02))
+    monkeypatch.setattr("kernwright.backends.gles.description._ask_size", lambda gl: gl.GetString(0x1F02))
     with ThreadPoolExecutor(1) as pool:
         version = pool.submit(_ask_desktop, gles.queue.display).result()
     if version == (0, 0):
@@ -199,7 +199,7 @@ def test_a_binary_replaces_the_source_and_a_bad_one_is_replaced(gles):
     assert result_of(gles, plan, binaries) == 41
     (binary,) = binaries.values()
     assert binary[:4] == b"\x01\0\0\0"
-    key = gles._binary_key(other.launches[0])
+    key = gles.binary_key(other.launches[0])
     assert result_of(gles, other, {key: binary}) == 41
     for bad in (
         b"\x01",
@@ -233,7 +233,7 @@ def test_the_largest_tensor_fits_between_canaries(llvmpipe):
     guarded = Guarded(llvmpipe, TensorSpec(llvmpipe.info.max_buffer // 4, "int32"))
     last = guarded.spec.size - 1
     Executor(llvmpipe, plan_of(f"y[y_offset] = 3; y[y_offset + {last}] = 4;")).run([guarded.array])
-    ends = llvmpipe._view(guarded.array, TensorSpec(2, "int32", [last]), 0)
+    ends = llvmpipe.view(guarded.array, TensorSpec(2, "int32", [last]), 0)
     assert (ends.get().tolist(), guarded.damage(thorough=False)) == ([3, 4], None)
 
 

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import kernwright
-from kernwright.runtime.binaries import BinaryCache
+from kernwright.store.binaries import BinaryCache
 from tests.calls import assert_right, python, sample
 
 CALL = """
     import sys
     import numpy as np
     import kernwright
-    from kernwright.runtime.opencl import OpenCLDevice
+    from kernwright.backends.opencl.device import OpenCLDevice
 
     builds, build = [], OpenCLDevice._from_source
     OpenCLDevice._from_source = lambda *arguments: builds.append(1) or build(*arguments)

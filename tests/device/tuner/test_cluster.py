@@ -12,10 +12,10 @@ import pytest
 
 import kernwright
 from kernwright import ops
-from kernwright.runtime.database import Database
-from kernwright.runtime.devices import child_environment
-from kernwright.tuner import cluster, post
+from kernwright.backends.discovery import child_environment
+from kernwright.store.database import Database
 from kernwright.tuner.budget import Budget
+from kernwright.tuner.cluster import client, remote
 from tests.faulty import eventually, problem_of, statuses, stored_trials, workers_in
 
 distributed = pytest.importorskip("distributed")
@@ -28,12 +28,12 @@ address, host, name, version = sys.argv[1:]
 socket.gethostname = lambda: host
 kernwright.__version__ = version or kernwright.__version__
 if name:
-    from kernwright.tuner import post
-    survey = post.survey
+    from kernwright.tuner.cluster import remote
+    survey = remote.survey
     def posing(*given):
         offer = survey(*given)
         return offer._replace(info=dataclasses.replace(offer.info, name=name))
-    post.survey = posing
+    remote.survey = posing
 async def main():
     async with distributed.Worker(address, host="127.0.0.1", nthreads=2, dashboard_address="127.0.0.1:0") as worker:
         await worker.finished()
@@ -57,7 +57,7 @@ class Cluster:
         return started
 
     def tune(self, problems, device=None, **budget):
-        return list(cluster.tune_on_cluster(problems, self.address, device, Budget(**budget)))
+        return list(client.tune_on_cluster(problems, self.address, device, Budget(**budget)))
 
 
 @pytest.fixture
@@ -77,14 +77,14 @@ def empty(cpu, home, tmp_path, monkeypatch):
 @pytest.fixture
 def orders(monkeypatch):
     """The worker that each trial was sent to."""
-    sent, call = [], cluster.Scheduler.call
+    sent, call = [], client.Scheduler.call
 
     def noting(scheduler, worker, unwanted, function, *placed):
         if placed and function.args[0].method == "submit":
             sent.append(worker)
         return call(scheduler, worker, unwanted, function, *placed)
 
-    monkeypatch.setattr(cluster.Scheduler, "call", noting)
+    monkeypatch.setattr(client.Scheduler, "call", noting)
     return sent
 
 
@@ -119,7 +119,7 @@ def test_a_lost_worker_costs_no_trial_but_the_one_in_flight(cpu, empty, orders):
 
 
 def test_losing_every_worker_keeps_the_best_so_far(cpu, empty, monkeypatch):
-    monkeypatch.setattr(cluster, "_RETURN_SECONDS", 0.5)
+    monkeypatch.setattr(client, "_RETURN_SECONDS", 0.5)
     [worker] = empty.add(("a", "", ""))
     problem = problem_of("right", "hang", timeout=3600)
     with pytest.raises(kernwright.DeviceError, match=r"(?s)no worker has a device.*nonesuch"):
@@ -150,17 +150,17 @@ def test_a_caller_that_is_interrupted_blames_no_candidate_and_leaves_no_process(
 
 
 def test_a_connection_that_has_closed_loses_its_workers(empty):
-    scheduler = cluster.Scheduler(empty.address)
+    scheduler = client.Scheduler(empty.address)
     scheduler.close()
     assert (scheduler.is_connected, scheduler.workers(), scheduler.mismatches([])) == (False, {}, {})
-    with pytest.raises(cluster.WorkerLost):
+    with pytest.raises(client.WorkerLost):
         scheduler.call(empty.address, bool, int)
-    with pytest.raises(cluster.WorkerLost):
+    with pytest.raises(client.WorkerLost):
         scheduler.place(empty.address, 1)
 
 
 def test_no_workers_and_other_versions_are_refused(empty, monkeypatch):
-    monkeypatch.setattr(cluster, "_ARRIVAL_SECONDS", 0.1)
+    monkeypatch.setattr(client, "_ARRIVAL_SECONDS", 0.1)
     with pytest.raises(kernwright.DeviceError, match="has no workers"):
         empty.tune([problem_of("right")])
     empty.add(("a", "", "0.0.1"))
@@ -169,14 +169,14 @@ def test_no_workers_and_other_versions_are_refused(empty, monkeypatch):
 
 
 def test_two_callers_take_turns_on_one_device(cpu, tmp_path, monkeypatch):
-    monkeypatch.setattr(post.tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(remote.tempfile, "tempdir", str(tmp_path))
     entered = threading.Event()
 
     def enter():
-        with post._HostGate(cpu.address).together():
+        with remote._HostLock(cpu.address).together():
             entered.set()
 
-    with post._HostGate(cpu.address).alone():
+    with remote._HostLock(cpu.address).alone():
         threading.Thread(target=enter).start()
         assert not entered.wait(0.3)
     assert entered.wait(10)

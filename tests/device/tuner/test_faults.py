@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import kernwright
-from kernwright.operators.variants import Variants
-from kernwright.tuner import judge
+from kernwright.algorithms.variants import Variants
 from kernwright.tuner.budget import Budget
-from kernwright.tuner.fixture import Fixture
-from kernwright.tuner.process import Process
-from kernwright.tuner.rig import LocalRig
+from kernwright.tuner.measure import verifier
+from kernwright.tuner.measure.fixture import Fixture
+from kernwright.tuner.measure.process import Process
+from kernwright.tuner.measure.runner import LocalRunner
 from kernwright.tuner.session import Session
 from tests.faulty import TEMPLATE, eventually, problem_of, start_script, statuses, stored_trials, twice, workers_in
 
@@ -24,7 +24,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="finds processes
 ONE_AT_A_TIME = """
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with it ignored.
-kernwright.tuner.rig.usual_width = lambda info: 1
+kernwright.tuner.measure.runner.usual_width = lambda info: 1
 kernwright.tune(problem_of({}, timeout=3600), trials=9)
 """
 FAULTS = {
@@ -117,9 +117,9 @@ def test_builders_and_a_runner_survive_faults_and_the_runner_compiles_nothing(cp
     calls, call = [], Process.call
     monkeypatch.setattr(Process, "call", lambda own, *rest: calls.append((own, rest[1])) or call(own, *rest))
     posing = SimpleNamespace(info=replace(cpu.info, kind="gpu"), address=cpu.address)
-    with LocalRig(posing, 2) as rig:
-        result = Session(problem_of("right", "wrong", "syntax", "crash", "slow"), rig, Budget(9)).run()
-        again = Session(problem_of("right", "slow", size=512), rig, Budget(seconds=60)).run()
+    with LocalRunner(posing, 2) as runner:
+        result = Session(problem_of("right", "wrong", "syntax", "crash", "slow"), runner, Budget(9)).run()
+        again = Session(problem_of("right", "slow", size=512), runner, Budget(seconds=60)).run()
     expected = {"right": "ok", "wrong": "wrong", "syntax": "build_failed", "crash": "crashed", "slow": "ok"}
     assert statuses(result.trials) == expected
     assert result.config == again.config == {"fault": "right"}
@@ -136,9 +136,9 @@ def test_a_finalist_that_fails_only_when_run_again_is_found_out(cpu):
     )
     problem = problem_of("right", "late", template=template)
     variants = Variants(problem, cpu.info)
-    with LocalRig(cpu, 1) as rig:
-        rig.load(Fixture.of(problem))
-        results = rig.race([variants.plan(config) for config in variants.configs()], 30, 0.1)
+    with LocalRunner(cpu, 1) as runner:
+        runner.load(Fixture.of(problem))
+        results = runner.race([variants.plan(config) for config in variants.configs()], 30, 0.1)
     assert [result.status for result in results] == ["ok", "crashed"]
 
 
@@ -149,9 +149,9 @@ def verdict(checker, problem, fault):
 
 def test_large_tensors_are_compared_on_the_device_and_can_fail(cpu, monkeypatch):
     problem = problem_of("right", "tail", "input", size=(1 << 19) + 3)
-    screened, passes = [], judge._Screen.passes
-    monkeypatch.setattr(judge._Screen, "passes", lambda *given: screened.append(passes(*given)) or screened[-1])
-    checker = judge.Judge(cpu, Fixture.of(problem))
+    screened, passes = [], verifier._Screen.passes
+    monkeypatch.setattr(verifier._Screen, "passes", lambda *given: screened.append(passes(*given)) or screened[-1])
+    checker = verifier.Verifier(cpu, Fixture.of(problem))
     assert verdict(checker, problem, "input") == "it wrote to its input x"
     assert verdict(checker, problem, "right") is None
     assert "1 of 524291 elements are wrong" in verdict(checker, problem, "tail")
@@ -161,6 +161,6 @@ def test_large_tensors_are_compared_on_the_device_and_can_fail(cpu, monkeypatch)
 def test_doing_nothing_fails_where_the_right_answer_is_nan(cpu):
     inputs = {"x": np.append(np.ones(1023), np.nan)}
     problem = problem_of("right", "tail", tuning_inputs=lambda: inputs)
-    checker = judge.Judge(cpu, Fixture.of(problem))
+    checker = verifier.Verifier(cpu, Fixture.of(problem))
     assert verdict(checker, problem, "right") is None
     assert "1 of 1024 elements are wrong" in verdict(checker, problem, "tail")

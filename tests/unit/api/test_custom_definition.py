@@ -7,8 +7,8 @@ import pytest
 
 import kernwright
 from kernwright import InvalidArgumentError, TensorSpec, custom_op
+from kernwright.algorithms.variants import Variants
 from kernwright.api.custom import load_custom_op
-from kernwright.operators.variants import Variants
 from tests.examples import CPU, GPU
 
 KERNEL = "kernel void f(global const float *x, global float *y) {}"

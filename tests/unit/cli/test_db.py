@@ -4,11 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernwright.operators.variants import Variants
-from kernwright.report import standing, survey
-from kernwright.runtime.backend import binary_key
-from kernwright.runtime.binaries import BinaryCache
-from kernwright.runtime.database import Database
+from kernwright.algorithms.variants import Variants
+from kernwright.report import survey, validity
+from kernwright.store.binaries import BinaryCache, binary_key
+from kernwright.store.database import Database
 from kernwright.tuner.ceilings import Ceilings
 from tests.examples import CPU, GPU
 from tests.records import add_trial, add_winner, attached, chosen, custom_layer, layer, run, run_json  # noqa: F401
@@ -67,7 +66,7 @@ def test_list_renders_a_kernel_only_after_the_generator_changed(monkeypatch):
     rendered, plan = [], Variants.plan
     monkeypatch.setattr(Variants, "plan", lambda self, config: rendered.append(config) or plan(self, config))
     assert (list(states().values()), len(rendered)) == (["current"], 0)
-    monkeypatch.setattr(standing, "generator_of", lambda variants: "another")
+    monkeypatch.setattr(validity, "generator_of", lambda variants: "another")
     assert (list(states().values()), len(rendered)) == (["current"], 1)
 
 

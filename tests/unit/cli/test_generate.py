@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from kernwright import TensorSpec, constant, describe, ops
+from kernwright.algorithms.variants import Variants
 from kernwright.core.records import Record
 from kernwright.operators import REGISTRY
-from kernwright.operators.variants import Variants
-from kernwright.runtime.database import Database
+from kernwright.store.database import Database
 from tests.commands import SCALE_OPERATOR, call, device_file, run
 from tests.examples import CPU, GLES, GPU
 

@@ -11,7 +11,8 @@ from rich.console import Console
 from kernwright import TuningError
 from kernwright.cli import output
 from kernwright.cli import tune as tune_module
-from kernwright.tuner import rig, workload
+from kernwright.tuner import workload
+from kernwright.tuner.measure import runner
 from kernwright.tuner.session import TuneResult
 from tests.commands import run
 from tests.examples import CPU, GPU
@@ -35,7 +36,7 @@ def tuner(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(workload, "tune_workload", tune_workload)
-    monkeypatch.setattr(rig, "LocalRig", contextlib.nullcontext)
+    monkeypatch.setattr(runner, "LocalRunner", contextlib.nullcontext)
     monkeypatch.setattr(tune_module, "get_device", lambda _: SimpleNamespace(info=GPU))
     (tmp_path / "w.toml").write_text(LAYER.format("[b]one", 1, 1) + LAYER.format("two", 2, 2))
     return state
@@ -96,7 +97,9 @@ def test_a_cluster_needs_no_local_device_and_gives_a_table_for_each_of_its_own(m
         assert (address, device, budget.trials) == ("somewhere", "gpu", 2)
         return iter([(GPU, problems[0], FAST), (CPU, problems[0], SAME)])
 
-    monkeypatch.setitem(sys.modules, "kernwright.tuner.cluster", SimpleNamespace(tune_on_cluster=tune_on_cluster))
+    monkeypatch.setitem(
+        sys.modules, "kernwright.tuner.cluster.client", SimpleNamespace(tune_on_cluster=tune_on_cluster)
+    )
     monkeypatch.delattr(tune_module, "get_device")
     lines = cells(run("tune reorg --x 1x1x4x4 --stride 2 --scheduler somewhere --device gpu --trials 2"))
     assert (lines[0], lines[4]) == (GPU.name, CPU.name)

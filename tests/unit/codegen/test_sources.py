@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from kernwright import TensorSpec, constant, describe
-from kernwright.operators.variants import Variants
+from kernwright.algorithms.variants import Variants
 from tests.examples import CPU, GLES, GPU
 
 ROOMY = replace(GPU, memory=0, max_buffer=0)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from kernwright import InvalidArgumentError
-from kernwright.graph.fusion import fuse
-from kernwright.graph.precision import converted
+from kernwright.graph.passes.fusion import fuse
+from kernwright.graph.passes.precision import converted
 from tests.graphs import Sketch, assert_same, evaluate, sample_input, small_network
 
 F16 = np.dtype("f2")

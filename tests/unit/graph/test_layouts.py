@@ -1,7 +1,7 @@
+from kernwright.algorithms.variants import Variants
 from kernwright.core.records import Record
 from kernwright.graph.network import Network
-from kernwright.operators.variants import Variants
-from kernwright.runtime.database import Database
+from kernwright.store.database import Database
 from tests.examples import CPU, GPU
 from tests.graphs import Sketch
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from kernwright import UnsupportedError
+from kernwright.algorithms.variants import Variants
 from kernwright.core.problem import OUTPUT
-from kernwright.graph.memory import shared_memory
 from kernwright.graph.network import Network
-from kernwright.operators.variants import Variants
+from kernwright.graph.passes.memory import shared_memory
 from tests.examples import CPU, GPU
 from tests.graphs import Sketch, assert_same, evaluate, sample_input, small_network
 

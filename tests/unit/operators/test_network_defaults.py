@@ -4,7 +4,7 @@ import pytest
 
 import kernwright
 from kernwright import TensorSpec
-from kernwright.operators.variants import Variants
+from kernwright.algorithms.variants import Variants
 from tests.examples import GPU
 
 

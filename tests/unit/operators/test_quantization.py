@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kernwright.core.epilogue import Activation
-from kernwright.operators.quantization import Quantization, requantization, requantize
+from kernwright.operators.common.quantization import Quantization, requantization, requantize
 
 INT8 = np.dtype(np.int8)
 

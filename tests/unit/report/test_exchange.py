@@ -9,8 +9,8 @@ import pytest
 
 from kernwright.core.digest import digest
 from kernwright.report import reading
-from kernwright.runtime.database import Database, Tables
-from kernwright.runtime.entries import StoredCeilings
+from kernwright.store.database import Database, Tables
+from kernwright.store.entries import StoredCeilings
 from tests.examples import CPU, GPU
 from tests.records import add_trial, add_winner, attached, chosen, custom_layer, layer, run, run_json  # noqa: F401
 

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import pytest
 
 import kernwright
-from kernwright.runtime.database import Database
-from kernwright.runtime.entries import StoredCeilings
+from kernwright.store.database import Database
+from kernwright.store.entries import StoredCeilings
 from tests.examples import GPU
 from tests.records import add_trial, add_winner, attached, chosen, custom_layer, layer, run  # noqa: F401
 

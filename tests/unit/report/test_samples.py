@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kernwright.runtime.database import Database
+from kernwright.store.database import Database
 from tests.examples import CPU, GPU
 from tests.records import add_trial, attached, chosen, custom_layer, layer, run, run_json  # noqa: F401
 

@@ -2,7 +2,7 @@ import platform
 
 import pytest
 
-from kernwright.runtime.advice import how_to_get_a_device
+from kernwright.backends.advice import how_to_get_a_device
 
 
 @pytest.mark.parametrize(

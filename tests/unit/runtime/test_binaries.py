@@ -1,6 +1,6 @@
 import pytest
 
-from kernwright.runtime.binaries import BinaryCache
+from kernwright.store.binaries import BinaryCache
 
 
 @pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old[:-1], lambda old: old[:-1] + b"!"])

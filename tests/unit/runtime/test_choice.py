@@ -4,12 +4,12 @@ import pytest
 
 import kernwright
 from kernwright import TensorSpec, ops
+from kernwright.algorithms.variants import Variants
 from kernwright.core.errors import NotTunedError
-from kernwright.operators.variants import Variants
-from kernwright.runtime import shipped
 from kernwright.runtime.choice import choose, lenders
-from kernwright.runtime.database import Database
-from kernwright.runtime.likeness import Outline
+from kernwright.store import shipped
+from kernwright.store.database import Database
+from kernwright.store.similarity import Outline
 from tests.examples import CPU, GPU
 from tests.records import add_winner, attached, chosen, config_of, custom_layer, layer, run  # noqa: F401
 

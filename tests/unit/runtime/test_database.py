@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 
+from kernwright.backends.discovery import child_environment
 from kernwright.core.errors import DatabaseError
-from kernwright.runtime.database import Database, Tables
-from kernwright.runtime.devices import child_environment
+from kernwright.store.database import Database, Tables
 from tests.examples import GPU
 from tests.records import add_trial, add_winner, attached, chosen, layer, run  # noqa: F401
 
@@ -66,7 +66,7 @@ def test_a_home_with_odd_characters_serves(tmp_path, monkeypatch):
 _WRITERS = """
 import multiprocessing
 from kernwright.core.records import Trial
-from kernwright.runtime.database import Database
+from kernwright.store.database import Database
 from tests.records import GPU, layer
 
 def write(number):
@@ -97,10 +97,10 @@ def test_32_processes_create_and_write_one_database(home):
 _READER = """
 import pytest
 from kernwright.core.errors import DatabaseError
-from kernwright.runtime import devices
+from kernwright.backends import discovery
 from tests.records import *
 
-devices.devices = list
+discovery.devices = list
 with pytest.raises(DatabaseError, match="cannot be used .*readonly"):
     add_trial(layer())
 print(chosen(layer()).origin, chosen(layer(2, 16, 16, 16)).origin, run_json("db", "list")[0]["state"])
@@ -125,7 +125,7 @@ def test_a_read_only_database_in_a_read_only_folder_serves(home):
 
 _KILLED = """
 import os
-from kernwright.runtime.database import Database
+from kernwright.store.database import Database
 
 with Database().writing() as tables:
     tables._run("PRAGMA cache_size = 1")

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernwright.runtime import devices
-from kernwright.runtime.gles.description import device_name
+from kernwright.backends import discovery
+from kernwright.backends.gles.description import device_name
 from tests.examples import CPU, GLES, GPU
 
 SOFTWARE = replace(GLES, name="llvmpipe", kind="cpu")
@@ -35,10 +35,10 @@ def test_the_choice(monkeypatch, present, shows_a_gpu, wanted, chosen, starts_eg
         started.add(api)
         return [SimpleNamespace(info=info) for info in present if info.api == api]
 
-    monkeypatch.setattr(devices, "_devices_of", devices_of)
-    monkeypatch.setattr(devices, "_fault", lambda device: None)
-    monkeypatch.setattr(devices, "_shows_a_gpu", lambda: shows_a_gpu)
-    assert (devices._find(wanted, "device", wanted).info, "gles" in started) == (chosen, starts_egl)
+    monkeypatch.setattr(discovery, "_devices_of", devices_of)
+    monkeypatch.setattr(discovery, "_fault", lambda device: None)
+    monkeypatch.setattr(discovery, "_shows_a_gpu", lambda: shows_a_gpu)
+    assert (discovery._find(wanted, "device", wanted).info, "gles" in started) == (chosen, starts_egl)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from kernwright import DeviceError, InvalidArgumentError
-from kernwright.tuner import scheduler
+from kernwright.tuner.cluster import scheduler
 
 pytest.importorskip("distributed")
 

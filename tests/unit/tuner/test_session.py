@@ -1,4 +1,4 @@
-"""The tuning loop, on a rig that only pretends to measure."""
+"""The tuning loop, on a runner that only pretends to measure."""
 
 import time
 from concurrent.futures import Future
@@ -9,17 +9,17 @@ import pytest
 
 import kernwright
 from kernwright import TensorSpec, TuningError, ops
-from kernwright.operators.variants import Variants
+from kernwright.algorithms.variants import Variants
 from kernwright.runtime.choice import choose
-from kernwright.runtime.database import Database
+from kernwright.store.database import Database
 from kernwright.tuner.budget import Budget
-from kernwright.tuner.rig import Measurement, Rig
+from kernwright.tuner.measure.runner import Measurement, Runner
 from kernwright.tuner.session import Session
 from kernwright.tuner.workload import tune_workload
 from tests.examples import GLES, GPU
 
 
-class Pretending(Rig):
+class Pretending(Runner):
     """Each kernel's source ends with its number, and `cost` gives that number's time, or None for a wrong answer."""
 
     info, width = GPU, 1
@@ -67,14 +67,14 @@ def numbered(count=20, size=64, text="", **changes):
     return kernwright.describe(op, TensorSpec(size))
 
 
-def tune(problem, rig=None, seed=0, retune=False, **budget):
-    return Session(problem, rig or Pretending(), Budget(**budget), seed).run(retune)
+def tune(problem, runner=None, seed=0, retune=False, **budget):
+    return Session(problem, runner or Pretending(), Budget(**budget), seed).run(retune)
 
 
 def tried(problem, *arguments, **named):
-    rig = Pretending()
-    tune(problem, rig, *arguments, **named)
-    return rig.tried
+    runner = Pretending()
+    tune(problem, runner, *arguments, **named)
+    return runner.tried
 
 
 def origin(problem):
@@ -82,9 +82,9 @@ def origin(problem):
 
 
 def test_a_space_that_fits_is_swept_from_the_default():
-    rig = Pretending()
-    result = tune(numbered(), rig, trials=50)
-    assert rig.tried == list(range(20))
+    runner = Pretending()
+    result = tune(numbered(), runner, trials=50)
+    assert runner.tried == list(range(20))
     assert (result.config, result.seconds, result.default_seconds) == ({"n": 7}, 1e-6, 8e-6)
 
 
@@ -96,9 +96,9 @@ def test_trials_count_earlier_runs():
 
 @pytest.mark.parametrize("budget", [{}, {"trials": 9}, {"trials": 999}])
 def test_the_same_call_again_does_nothing(budget):
-    first, rig = tune(numbered(200), **budget), Pretending()
-    assert tune(numbered(200), rig, **budget) == first
-    assert (rig.tried, rig.loads) == ([], 0)
+    first, runner = tune(numbered(200), **budget), Pretending()
+    assert tune(numbered(200), runner, **budget) == first
+    assert (runner.tried, runner.loads) == ([], 0)
 
 
 def test_without_a_budget_it_stops_when_it_stops_improving():
@@ -174,10 +174,10 @@ def test_a_template_that_fails_for_some_knobs_is_recorded_once():
 
 def test_a_new_driver_measures_again():
     tune(numbered(5))
-    rig = Pretending()
-    rig.info = replace(GPU, driver="2.0")
-    tune(numbered(5), rig)
-    assert len(rig.tried) == 5
+    runner = Pretending()
+    runner.info = replace(GPU, driver="2.0")
+    tune(numbered(5), runner)
+    assert len(runner.tried) == 5
 
 
 def test_the_final_round_has_the_last_word():
@@ -217,15 +217,15 @@ def test_a_winner_that_now_fails_loses_its_record():
 
 
 def test_a_read_only_database_serves_what_is_done_and_refuses_more_at_once(home):
-    first, rig = tune(numbered(), trials=5), Pretending()
+    first, runner = tune(numbered(), trials=5), Pretending()
     content = bytearray((home / "tuning.db").read_bytes())
     # SQLite only reads a file with a newer write version. Unlike permissions, that binds the superuser too.
     content[18] = 3
     (home / "tuning.db").write_bytes(content)
-    assert tune(numbered(), rig, trials=5) == first
+    assert tune(numbered(), runner, trials=5) == first
     with pytest.raises(kernwright.DatabaseError, match="readonly"):
-        tune(numbered(), rig, trials=6)
-    assert (rig.loads, (home / "tuning.db").read_bytes()) == (0, content)
+        tune(numbered(), runner, trials=6)
+    assert (runner.loads, (home / "tuning.db").read_bytes()) == (0, content)
 
 
 def test_a_reference_without_finite_values_is_refused():

@@ -1,0 +1,130 @@
+"""Every way to run one problem on one device."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from kernwright.algorithms.buffers import buffers_of
+from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.core.errors import UnsupportedError, invalid
+from kernwright.core.plan import Plan
+from kernwright.core.problem import OUTPUT, Algorithm, Problem
+from kernwright.core.space import Config, Space
+from kernwright.core.tensor import TensorSpec
+
+ALGORITHM = "algorithm"
+
+
+class _Nothing(Algorithm):
+    """For an empty output."""
+
+    name = "empty"
+
+    def space(self, problem: Problem, device: DeviceInfo) -> Space:
+        return Space({}, {})
+
+    def plan(self, problem: Problem, device: DeviceInfo, config: Config) -> Plan:
+        return Plan(buffers_of(problem), ())
+
+
+class Variants:
+    """The spaces of all of an operator's algorithms as one. A built-in config names its algorithm."""
+
+    def __init__(self, problem: Problem, device: DeviceInfo) -> None:
+        _check_fits({**problem.inputs, "the output": problem.output}, device)
+        self.problem, self.device = problem, device
+        algorithms = problem.op.algorithms(problem, device) if problem.output.size else [_Nothing()]
+        self._algorithms = {algorithm.name: algorithm for algorithm in algorithms}
+        self._spaces: dict[str, Space | None] = {}
+
+    @cached_property
+    def default(self) -> Config:
+        for name, space in self._applicable():
+            if (config := space.nearest()) is not None:
+                return _named(name, config)
+        raise UnsupportedError(f"{self.problem.config_id} has no legal config on {self.device.name}")
+
+    def configs(self) -> list[Config]:
+        """Every legal config, the default first."""
+        every = (_named(name, config) for name, space in self._applicable() for config in space)
+        return [dict(self.default), *(config for config in every if config != self.default)]
+
+    def starting_points(self) -> list[Config]:
+        """Each algorithm's best guess."""
+        guesses = ((name, space.nearest()) for name, space in self._applicable())
+        return [_named(name, config) for name, config in guesses if config is not None]
+
+    def __contains__(self, config: Any) -> bool:
+        space = self._space(config.get(ALGORITHM, "")) if isinstance(config, Mapping) else None
+        return space is not None and _knobs(config) in space
+
+    def nearest(self, config: Config) -> Config | None:
+        """The legal config of the same algorithm that is most like one from another problem."""
+        name = config.get(ALGORITHM, "")
+        space = self._space(name)
+        found = space.nearest(_knobs(config)) if space else None
+        return None if found is None else _named(name, found)
+
+    def completed(self, partial: Any, base: Config | None = None) -> Config:
+        """A legal config with these values, and the others as near to `base`, or to the default, as they can be."""
+        if not isinstance(partial, Mapping):
+            raise invalid("config", partial, "a dict of knobs, as kernwright.configs gives")
+        base = base or self.default
+        spaces = {name: space for name, space in self._applicable() if partial.get(ALGORITHM, name) == name}
+        if not spaces:
+            names = ", ".join(name for name, _ in self._applicable())
+            raise invalid("the config's algorithm", partial.get(ALGORITHM), f"one of {names}")
+        for name in sorted(spaces, key=lambda name: name != base.get(ALGORITHM, "")):
+            wanted = _knobs(base) if name == base.get(ALGORITHM, "") else None
+            if (found := spaces[name].nearest(wanted, _knobs(partial))) is not None:
+                return _named(name, found)
+        raise _illegal(_knobs(partial), list(spaces.values()))
+
+    def plan(self, config: Config) -> Plan:
+        plan = self._algorithms[config.get(ALGORITHM, "")].plan(self.problem, self.device, _knobs(config))
+        _check_fits({"the output" if own.name == OUTPUT else own.name: own.spec for own in plan.buffers}, self.device)
+        return plan
+
+    def _space(self, name: Any) -> Space | None:
+        if not isinstance(name, str) or name not in self._algorithms:
+            return None
+        if name not in self._spaces:
+            self._spaces[name] = self._algorithms[name].space(self.problem, self.device)
+        return self._spaces[name]
+
+    def _applicable(self) -> Iterator[tuple[str, Space]]:
+        return ((name, space) for name in self._algorithms if (space := self._space(name)) is not None)
+
+
+def _named(algorithm: str, knobs: Config) -> Config:
+    return {ALGORITHM: algorithm, **knobs} if algorithm else knobs
+
+
+def _knobs(config: Mapping[str, Any]) -> Config:
+    return {name: value for name, value in config.items() if name != ALGORITHM}
+
+
+def _illegal(knobs: Config, spaces: list[Space]) -> Exception:
+    for name, value in knobs.items():
+        values = list(dict.fromkeys(value for space in spaces for value in space.knobs.get(name, ())))
+        if not values:
+            names = dict.fromkeys(knob for space in spaces for knob in space.knobs)
+            return invalid("a knob of config", name, f"one of {', '.join(names) or 'none: the output is empty'}")
+        if not any(type(value) is type(legal) and value == legal for legal in values):
+            return invalid(f"the config's {name}", value, f"one of {values}")
+    return invalid("config", knobs, "a legal combination of knobs; kernwright.configs lists them")
+
+
+def _check_fits(tensors: Mapping[str, TensorSpec], device: DeviceInfo) -> None:
+    for name, spec in tensors.items():
+        if spec.itemsize > 4 and not device.has(Feature.SIZED_INTEGERS):
+            raise UnsupportedError(f"{name} is {spec.dtype.name}, and {device.key} has no 8-byte types")
+        if 0 < device.max_buffer < spec.nbytes:
+            raise UnsupportedError(
+                f"{name} {spec.shape} is too large for {device.name}: it takes {spec.nbytes:,} bytes of memory, "
+                f"and the limit for one buffer is {device.max_buffer:,}"
+            )
+    if 0 < device.memory < (total := sum(spec.nbytes for spec in tensors.values())):
+        raise UnsupportedError(
+            f"the tensors are too large for {device.name}: they take {total:,} bytes of its {device.memory:,}"
+        )

@@ -1,0 +1,180 @@
+"""Finding devices, and choosing one."""
+
+import functools
+import importlib
+import itertools
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from kernwright.backends.advice import how_to_get_a_device
+from kernwright.backends.device import Address, Device
+from kernwright.core.digest import digest
+from kernwright.core.errors import DeviceError, invalid
+from kernwright.store.binaries import BinaryCache
+from kernwright.store.home import cache_path
+
+#: Each is a module of this package with Array, DRIVER_ERRORS, list_devices and device_of. With it stands the
+#: module that defines its arrays.
+_BACK_ENDS = {"opencl": "pyopencl.array", "gles": "kernwright.backends.gles"}
+#: The files in /dev through which OpenGL ES drivers reach a GPU.
+_GPU_FILES = ("dri/renderD*", "nvidia[0-9]*", "nvhost-gpu", "nvgpu", "mali*", "kgsl*", "galcore", "pvr*", "dxg")
+_HOW_TO_GET_GLES = (
+    "OpenGL ES needs PyOpenGL (pip install 'kernwright[gles]') and an EGL driver with OpenGL ES 3.1 "
+    "(on Debian: sudo apt-get install libegl1 libegl-mesa0 libgles2 libgl1-mesa-dri)."
+)
+_PROBE_SECONDS = 120
+
+_lock = threading.RLock()
+_listed: dict[str, list[Device]] = {}
+_faults: dict[Address, str | None] = {}
+_chosen: dict[Any, Device] = {}
+
+
+@functools.cache
+def back_end(api: str) -> ModuleType:
+    return importlib.import_module(f"kernwright.backends.{api}")
+
+
+def devices() -> list[Device]:
+    """The devices that work, the best first."""
+    return list(_working())
+
+
+def get_device(device: Device | str | int | None = None) -> Device:
+    """Chooses a device: "gpu", "cpu", "opencl", "gles", an index into `devices()`, or a part of its name.
+
+    Without an argument it is the one that KERNWRIGHT_DEVICE names, or else the best GPU, or else a CPU.
+    """
+    if isinstance(device, Device):
+        return device
+    wanted = os.environ.get("KERNWRIGHT_DEVICE", "") if device is None else device
+    if isinstance(wanted, bool) or not (isinstance(wanted, str) or hasattr(wanted, "__index__")):
+        raise invalid("device", wanted, "a device, 'gpu', 'cpu', 'gles', an index or a part of a name")
+    if wanted not in _chosen:
+        _chosen[wanted] = _find(
+            str(wanted).strip().lower(), "KERNWRIGHT_DEVICE" if device is None else "device", wanted
+        )
+    return _chosen[wanted]
+
+
+def _find(text: str, argument: str, given: Any) -> Device:
+    if text.isdecimal() and len(text) < 3:
+        match = next(itertools.islice(_working(), int(text), None), None)
+    else:
+        match = next(_working(text), None)
+    if match:
+        return match
+    every = devices()
+    faults = [f"{at_address(address).name} is listed, but {fault}" for address, fault in _faults.items() if fault]
+    if not every:
+        advice = _HOW_TO_GET_GLES if text == "gles" else how_to_get_a_device()
+        raise DeviceError("\n".join(["No working device was found.", *faults, advice]))
+    names = ", ".join(f"{index} ({device.info.key}, {device.info.kind})" for index, device in enumerate(every))
+    hints = [*faults, _HOW_TO_GET_GLES] if text == "gles" else []
+    raise invalid(argument, given, "\n".join([f"one of the devices here: {names}", *hints]))
+
+
+def _working(text: str = "") -> Iterator[Device]:
+    """Lazily, so that a back end loads and a device is probed only if no better device will do."""
+    keyword = text in ("gpu", "cpu", *_BACK_ENDS)
+    for api, cpus in _search_order():
+        if (text in _BACK_ENDS and text != api) or text == ("gpu" if cpus else "cpu"):
+            continue
+        listed = [device for device in _devices_of(api) if (device.info.kind == "cpu") == cpus]
+        for device in sorted(listed, key=lambda device: (device.info.kind != "gpu", -device.info.compute_units)):
+            matches = text in (device.info.kind, api) if keyword else text in device.info.key.lower()
+            if matches and _fault(device) is None:
+                yield device
+
+
+def _search_order() -> list[tuple[str, bool]]:
+    """Back ends, each with whether to take its CPUs or its other devices.
+
+    To ask EGL for a GPU is to start Mesa and its LLVM. Where there is no sign of one, OpenCL's CPUs are tried first.
+    """
+    middle = [("gles", False), ("opencl", True)]
+    return [("opencl", False), *(middle if _shows_a_gpu() else reversed(middle)), ("gles", True)]
+
+
+def _shows_a_gpu() -> bool:
+    return any(path for pattern in _GPU_FILES for path in Path("/dev").glob(pattern))
+
+
+def _devices_of(api: str) -> list[Device]:
+    with _lock:
+        if api not in _listed:
+            _listed[api] = back_end(api).list_devices()
+        return _listed[api]
+
+
+def at_address(address: Address) -> Device:
+    for device in _devices_of(address.api):
+        if device.address == address:
+            return device
+    raise DeviceError(f"there is no {address.api} device at position {address.position}")
+
+
+def is_device_array(value: Any) -> bool:
+    kind: type = type(value)
+    return _api_of(kind) is not None
+
+
+def device_of(argument: str, array: Any) -> Device:
+    """The device that holds an array, with the array's own queue."""
+    kind: type = type(array)
+    api = _api_of(kind)
+    assert api is not None
+    device: Device = back_end(api).device_of(argument, array)
+    return device
+
+
+@functools.cache
+def _api_of(kind: type) -> str | None:
+    # No array can exist before the module that defines it has loaded, and asking must not load it.
+    loaded = (api for api, module in _BACK_ENDS.items() if module in sys.modules)
+    return next((api for api in loaded if issubclass(kind, back_end(api).Array)), None)
+
+
+def child_environment() -> dict[str, str]:
+    """Lets another Python process import what this one can, however the package got onto its path."""
+    paths = [str(Path(__file__).parents[2]), *filter(None, sys.path[1:])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(dict.fromkeys(paths))}
+
+
+def _fault(device: Device) -> str | None:
+    """Why a listed device does not work. A broken driver can abort the process, so another process tries it.
+
+    Success is remembered on disk. Failure is not, since installing what was missing must be enough to cure it.
+    """
+    with _lock:
+        if device.address not in _faults:
+            cache, key = (
+                BinaryCache(cache_path() / "devices"),
+                digest([device.info.key, device.info.driver, sys.prefix]),
+            )
+            _faults[device.address] = None if cache.get(key) else _probe(device.address)
+            if _faults[device.address] is None and not cache.get(key):
+                cache[key] = b"works"
+        return _faults[device.address]
+
+
+def _probe(address: Address) -> str | None:
+    command = [sys.executable, "-P", "-m", "kernwright.runtime.probe", address.api, *map(str, address.position)]
+    try:
+        done = subprocess.run(
+            command, env=child_environment(), stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return f"a test kernel did not finish in {_PROBE_SECONDS} s."
+    last_lines = done.stderr.decode(errors="replace").strip().splitlines()[-2:]
+    return (
+        f"a test kernel failed on it: {' '.join(last_lines) or f'status {done.returncode}'}"
+        if done.returncode
+        else None
+    )

@@ -1,0 +1,37 @@
+"""The OpenGL ES 3.1 back end. Importing it loads no driver; listing its devices does."""
+
+from typing import Any
+
+from kernwright.backends.device import Address, Device
+from kernwright.backends.gles.context import Queue
+from kernwright.backends.gles.description import describe
+from kernwright.backends.gles.device import GLESDevice
+from kernwright.backends.gles.egl import open_displays, quiet_drivers
+from kernwright.backends.gles.functions import GLError
+from kernwright.backends.gles.memory import Array
+
+__all__ = ["DRIVER_ERRORS", "Array", "device_of", "list_devices"]
+
+#: What a driver raises when it refuses a launch.
+DRIVER_ERRORS = (GLError,)
+
+
+def list_devices() -> list[Device]:
+    """Every device that has compute shaders. There is none without PyOpenGL or an EGL library."""
+    found: list[Device] = []
+    with quiet_drivers():
+        for position, display in open_displays():
+            try:
+                queue = Queue(display)
+                description = describe(queue)
+            except GLError:
+                continue
+            # Mesa answers with its software renderer for every card that it has no driver for.
+            if description.info.kind != "cpu" or all(description.info != device.info for device in found):
+                found.append(GLESDevice(queue, description, Address("gles", (position,))))
+    return found
+
+
+def device_of(argument: str, array: Any) -> Device:
+    device: Device = array._device
+    return device

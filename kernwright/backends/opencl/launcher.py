@@ -1,0 +1,73 @@
+"""One OpenCL kernel with its arguments."""
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pyopencl as cl
+import pyopencl.array
+import pyopencl.tools
+
+from kernwright.backends.device import DeviceArray, Launcher
+from kernwright.core.errors import BuildError, DeviceError
+from kernwright.core.plan import Launch
+from kernwright.core.tensor import MAX_ALIGNMENT
+
+_ULONG = struct.Struct("=Q")
+
+
+@functools.cache
+def driver_enqueue() -> Any:
+    """clEnqueueNDRangeKernel of the loader that pyopencl uses. Windows does not look it up through a module."""
+    return getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
+
+
+class KernelLauncher(Launcher):
+    def __init__(self, queue: cl.CommandQueue, program: Any, launch: Launch) -> None:
+        try:
+            self._kernel: Any = cl.Kernel(program, launch.name)
+        except cl.Error as error:
+            raise BuildError(f"the program has no kernel named {launch.name}: {error}") from None
+        if self._kernel.num_args != len(launch.arguments):
+            names = ", ".join(argument.buffer for argument in launch.arguments)
+            raise BuildError(f"{launch.name} has {self._kernel.num_args} parameters, and is called with ({names})")
+        # PoCL ends the process when a kernel wants more local memory than there is.
+        wanted = self._kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, queue.device)
+        if wanted > queue.device.local_mem_size + MAX_ALIGNMENT:
+            raise DeviceError(f"{launch.name} needs {wanted} bytes of local memory, of {queue.device.local_mem_size}")
+        self.enqueue = functools.partial(
+            cl.enqueue_nd_range_kernel, queue, self._kernel, launch.grid, launch.local, None
+        )
+        self._sizes = launch.grid, launch.local
+        self._set_argument = self._kernel.set_arg
+        self._buffers, self._offsets, self._pointers = (
+            [(position, argument.buffer) for position, argument in enumerate(launch.arguments) if argument.kind == kind]
+            for kind in ("buffer", "offset", "pointer")
+        )
+        self._last_offsets: list[int | None] = [None] * len(launch.arguments)
+        self._sub_buffers: dict[int, Any] = {}
+
+    def without_event(self, queue: cl.CommandQueue) -> Callable[[], int]:
+        """The bare call into the driver, which returns its status. It is good only while this launcher lives."""
+        grid, local = (sizes and (ctypes.c_size_t * len(sizes))(*sizes) for sizes in self._sizes)
+        handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(self._kernel.int_ptr)
+        return functools.partial(driver_enqueue(), *handles, len(self._sizes[0]), None, grid, local, 0, None, None)
+
+    def bind(self, arrays: Mapping[str, DeviceArray]) -> None:
+        set_argument, last_offsets = self._set_argument, self._last_offsets
+        for position, name in self._buffers:
+            set_argument(position, arrays[name].base_data)
+        for position, name in self._offsets:
+            array = arrays[name]
+            if last_offsets[position] != array.offset:
+                self._kernel._set_arg_buf(position, _ULONG.pack(array.offset // array.dtype.itemsize))
+                last_offsets[position] = array.offset
+        for position, name in self._pointers:
+            array = arrays[name]
+            memory = array.base_data
+            if array.offset:
+                # Only the tuner gets here, with offsets that a sub-buffer allows. Other callers copy views.
+                memory = self._sub_buffers[position] = memory.get_sub_region(array.offset, memory.size - array.offset)
+            set_argument(position, memory)

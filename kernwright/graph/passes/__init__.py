@@ -1,0 +1,1 @@
+"""From a graph to a schedule: rewrites, fusion, precision, layout and memory."""

@@ -1,0 +1,1 @@
+"""Arguments and geometry that several operators share."""

@@ -1,0 +1,242 @@
+"""Convolution, as a product whose left or right operand is the image itself: no im2col buffer is ever made."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kernwright.algorithms import knobs
+from kernwright.algorithms.buffers import output_views
+from kernwright.algorithms.matmul.blocks import LocalBlocks
+from kernwright.algorithms.matmul.form import Operand, Product
+from kernwright.algorithms.matmul.method import ByMethod
+from kernwright.algorithms.matmul.registers import RegisterTiles
+from kernwright.algorithms.matmul.steps import Steps
+from kernwright.algorithms.matmul.tensor_cores import TensorCores
+from kernwright.algorithms.movement import Movement
+from kernwright.codegen.access import Point
+from kernwright.codegen.view import View, merge_where_possible
+from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.core.dtypes import F32, FLOATS, HostArray
+from kernwright.core.epilogue import Addend, Epilogue
+from kernwright.core.errors import invalid
+from kernwright.core.plan import Plan
+from kernwright.core.problem import Algorithm, Op, Pick, Problem
+from kernwright.core.space import Config, Space
+from kernwright.core.tensor import TensorSpec
+from kernwright.operators.common import activations
+from kernwright.operators.common.arguments import check_dtype, check_shape, integer, require
+from kernwright.operators.common.images import (
+    EDGES,
+    Image,
+    axes_of,
+    by_images,
+    channel_axis,
+    checked_image,
+    example_image,
+    to_nchw,
+)
+from kernwright.operators.common.windows import Window
+from kernwright.operators.depthwise_conv2d import DepthwiseTiles, depthwise_algorithms
+from kernwright.operators.winograd import Winograd
+
+
+class Conv2d(Op):
+    """Convolves an image with filters that span the channels of their group."""
+
+    name = "conv2d"
+    usage = "--x 1x64x56x56 --weights 64x64x3x3 --bias 64 --padding 1 --activation relu --constant weights"
+    tensors = ("x", "weights", "bias", "residual")
+    in_place = ("residual",)
+    packable = ("weights",)
+
+    def problem(
+        self,
+        x: TensorSpec,
+        weights: TensorSpec,
+        bias: TensorSpec | None = None,
+        residual: TensorSpec | None = None,
+        *,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: Any = 1,
+        activation: Any = None,
+        layout: Any = "NCHW",
+    ) -> Problem:
+        image, layout = checked_image(x, layout)
+        check_dtype("x", x, FLOATS)
+        check_dtype("weights", require("weights", weights), [x.dtype])
+        groups = integer("groups", groups)
+        filters = _checked_filters(weights, image, groups, layout)
+        window = Window.checked(image, (filters.h, filters.w), stride, dilation, padding)
+        output = window.output(image, filters.n).spec(layout, x.dtype, x.ndim)
+        inputs, addends = {"x": x, "weights": weights}, []
+        if bias is not None:
+            check_shape("bias", bias, (filters.n,), "one value for each output channel")
+            check_dtype("bias", bias, [x.dtype, F32])
+            inputs["bias"] = bias
+            addends.append(Addend("bias", axis=channel_axis(layout)))
+        if residual is not None:
+            check_shape("residual", residual, output.shape, "the shape of the output")
+            check_dtype("residual", residual, [x.dtype])
+            inputs["residual"] = residual
+            addends.append(Addend("residual"))
+        epilogue = Epilogue(addends=tuple(addends), activation=activations.parse_activation(activation))
+        return Problem(self, inputs, output, {"layout": layout, "groups": groups, **window._asdict()}, epilogue)
+
+    def reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
+        layout, groups = problem.params["layout"], problem.params["groups"]
+        x, output = to_nchw(inputs["x"], layout), Image.of(problem.output, layout)
+        filters = to_nchw(inputs["weights"], layout).astype(np.float64)
+        filters = filters.reshape(groups, output.c // groups, *filters.shape[1:])
+
+        def compute(images: slice) -> HostArray:
+            values = x[images].astype(np.float64)
+            sums = np.zeros((len(values), groups, output.c // groups, output.h * output.w))
+            for row, column, met in Window.of(problem).shifted_views(values, output):
+                taps, met = (
+                    filters[..., row, column],
+                    met.reshape(len(values), groups, filters.shape[2], sums.shape[-1]),
+                )
+                sums += taps * met if filters.shape[2] == 1 else np.ascontiguousarray(taps) @ met
+            sums = sums.reshape(len(values), *output[1:])
+            if "bias" in inputs:
+                sums += inputs["bias"][:, None, None]
+            if "residual" in inputs:
+                sums += to_nchw(inputs["residual"], layout)[images]
+            return activations.activate(sums, problem.epilogue.activation)
+
+        return by_images(problem, compute, threads=filters.shape[2] == 1)
+
+    def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
+        planar = problem.params["layout"] == "NCHW"
+        if _filters(problem).c == 1 and problem.params["groups"] > 1:
+            return depthwise_algorithms(problem, device) if planar else [_DepthwiseByPixel()]
+        by_channel = _product(problem)
+        natural, weights = (by_channel.transposed(), "left") if planar else (by_channel, "right")
+        direct = ByMethod("direct", RegisterTiles(), natural)
+        packed = ByMethod("packed", RegisterTiles(("right",), pad=True), by_channel)
+        method = LocalBlocks() if device.has(Feature.FAST_LOCAL_MEMORY) else RegisterTiles(("right",))
+        winograd = [Winograd(tile, method) for tile in (4, 2)]
+        blocks = [
+            ByMethod("tensor_cores", TensorCores(), natural),
+            ByMethod("blocks", LocalBlocks((weights,)), natural),
+        ]
+        # In NCHW a GPU wants its vectors along the pixels, as does a CPU where they are one long axis.
+        pixels = natural.columns[natural.column_axis]
+        along_pixels = planar and (knobs.lockstep(device) or (_is_pointwise(problem) and pixels >= 64))
+        plain = [*blocks, *([direct, packed] if along_pixels else [packed, direct])]
+        return [*winograd, *plain] if _repays_transforms(problem, device) else [*plain, *winograd]
+
+    def tags(self, problem: Problem) -> Sequence[str]:
+        groups = [f"g{problem.params['groups']}"] * (problem.params["groups"] > 1)
+        activation = activations.activation_tag(problem.epilogue.activation)
+        return [f"o{_filters(problem).n}", *Window.of(problem).tags(), *groups, activation]
+
+    def kinship(self, problem: Problem) -> Any:
+        shape = [*Window.of(problem).tags(), _filters(problem).c == 1]
+        return [problem.output.dtype.name, problem.params["layout"], shape, problem.constants]
+
+    def flops(self, problem: Problem) -> int:
+        return 2 * Window.of(problem).taps * _filters(problem).c * problem.output.size
+
+    def example(self, pick: Pick) -> dict[str, Any]:
+        dtype, kernel = pick(FLOATS), pick(((3, 3), (3, 3), (3, 3), (1, 1), (1, 1), (2, 5)))
+        plain = pick((True, False))
+        groups = 1 if plain else pick((1, 2, 3, 8))
+        inputs, outputs = (pick(EDGES[6:] if plain else EDGES[:8]) for _ in "io")
+        image = Image(pick((1, 2)), groups * inputs, pick(EDGES[:9]), pick(EDGES[:12]))
+        arguments = example_image(pick, dtype, image)
+        arguments.update(
+            weights=Image(groups * outputs, inputs, *kernel).spec(arguments["layout"], dtype),
+            bias=pick((None, TensorSpec(groups * outputs, dtype))),
+            stride=1 if plain else pick((1, 2, (1, 3))),
+            dilation=1 if plain else pick((1, 1, 2)),
+            padding=pick((1, 0, (0, 1, 2, 0), "same")) if image.h >= 5 and image.w >= 9 else "same",
+            groups=groups,
+            activation=pick(activations.EXAMPLES),
+        )
+        return {**arguments, "residual": pick((None, self.problem(**arguments).output))}
+
+
+def _checked_filters(weights: TensorSpec, image: Image, groups: int, layout: str) -> Image:
+    """The weights' extents, with the output channels as `n`."""
+    if image.c % groups:
+        raise invalid("groups", groups, f"a divisor of the {image.c} channels of x")
+    filters = Image.of(weights, layout) if weights.ndim == 4 else None
+    if filters is None or filters.c * groups != image.c or filters.n % groups or min(filters.h, filters.w) < 1:
+        form = f"(O, {image.c // groups}, kh, kw)" if layout == "NCHW" else f"(O, kh, kw, {image.c // groups})"
+        whole = f", with O a multiple of the {groups} groups" * (groups > 1)
+        raise invalid("the shape of weights", weights.shape, f"{form} for {layout} and {image.c} input channels{whole}")
+    return filters
+
+
+def _filters(problem: Problem) -> Image:
+    return Image.of(problem.inputs["weights"], problem.params["layout"])
+
+
+def _is_pointwise(problem: Problem) -> bool:
+    window = Window.of(problem)
+    return window.kernel == window.stride == (1, 1) and not any(window.padding)
+
+
+def _repays_transforms(problem: Problem, device: DeviceInfo) -> bool:
+    """Winograd needs channels to spread the cost of its data transforms over, and pixels for its larger weights."""
+    filters, output = _filters(problem), Image.of(problem.output, problem.params["layout"])
+    pixels = output.n * output.h * output.w
+    enough = pixels >= (2048 if knobs.lockstep(device) else 128)
+    return min(filters.n, filters.c) >= 64 and enough and (bool(problem.constants) or pixels >= 8 * filters.n)
+
+
+def _product(problem: Problem) -> Product:
+    """Pixels by output channels."""
+    axes, window, groups, filters = axes_of(problem), Window.of(problem), problem.params["groups"], _filters(problem)
+    channels = {"o": filters.n // groups}
+    weights = (
+        View.of("weights", problem.inputs["weights"], axes).renamed(h="ky", w="kx").split("n", g=groups, **channels)
+    )
+    views = {
+        "x": View.of("x", problem.first_input, axes).split("c", g=groups, c=filters.c),
+        **{name: view.split("c", g=groups, **channels) for name, view in output_views(problem, axes).items()},
+    }
+    depth = {"ky": filters.h, "kx": filters.w, "c": filters.c}
+    if window.taps == 1:
+        depth, weights = {"c": filters.c}, replace(weights, axes={name: weights.axes[name] for name in "goc"})
+
+    def in_image(at: Point) -> Point:
+        row = at["h"] * window.stride[0] + at.get("ky", 0) * window.dilation[0] - window.padding[0]
+        column = at["w"] * window.stride[1] + at.get("kx", 0) * window.dilation[1] - window.padding[2]
+        return {"n": at["n"], "g": at["g"], "c": at["c"], "h": row, "w": column}
+
+    # A 1x1 convolution is a plain matrix product, in which pixels are one axis as far as memory allows.
+    merged = _is_pointwise(problem) and (
+        merge_where_possible(views, "nhw", "w") or merge_where_possible(views, "hw", "w")
+    )
+    outputs = dict(merged or views)
+    image = Operand(outputs.pop("x")) if merged else Operand(outputs.pop("x"), in_image)
+    pixels = {name: extent for name, extent in outputs["y"].extents.items() if name in "nhw"}
+    return Product({"g": groups}, pixels, channels, depth, image, Operand(weights), outputs, problem.epilogue)
+
+
+class _DepthwiseByPixel(Algorithm):
+    """The depthwise tiles for NHWC, after a copy that makes the weights' channels contiguous as well."""
+
+    name = "direct"
+
+    def space(self, problem: Problem, device: DeviceInfo) -> Space | None:
+        return DepthwiseTiles().space(problem, device)
+
+    def plan(self, problem: Problem, device: DeviceInfo, config: Config) -> Plan:
+        steps, filters = Steps(problem, device), _filters(problem)
+        weights = View.of("weights", problem.inputs["weights"], "chw_")
+        by_pixel = steps.temporary(
+            "weights_by_pixel", {"h": filters.h, "w": filters.w, "c": filters.n}, weights.dtype, weights
+        )
+        steps.move(Movement(weights.as_bits(), by_pixel.as_bits(), by_pixel.extents, {}))
+        tiling = DepthwiseTiles().tiling(problem, config)
+        steps.run(
+            "", replace(tiling, views={**tiling.views, "weights": by_pixel}), config["local_size"], problem.epilogue
+        )
+        return steps.plan()

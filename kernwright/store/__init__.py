@@ -1,0 +1,1 @@
+"""What is kept on disk: the tuning database, the binary cache and the shipped winners."""

@@ -1,0 +1,1 @@
+"""Tuning on other machines' devices."""

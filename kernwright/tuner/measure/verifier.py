@@ -1,0 +1,130 @@
+"""Decides whether a plan gives the right answer, and touches nothing else."""
+
+import math
+
+import numpy as np
+
+from kernwright.algorithms.tiling import Tiling
+from kernwright.backends.device import Device, DeviceArray
+from kernwright.codegen.grid import Grid
+from kernwright.codegen.view import View
+from kernwright.core.accuracy import largest_magnitude, mismatch
+from kernwright.core.dtypes import F32, FLOATS, S32, HostArray, unsigned
+from kernwright.core.plan import Buffer, Plan
+from kernwright.core.tensor import TensorSpec
+from kernwright.runtime.executor import Executor
+from kernwright.store.binaries import Binaries
+from kernwright.tuner.measure.canaries import INPUT_PATTERN, OUTPUT_PATTERN, SCRATCH_PATTERN, Guarded
+from kernwright.tuner.measure.fixture import Fixture
+
+# Above this many elements, comparing on the device repays the build of the kernel that does it.
+_LARGE = 1 << 19
+
+
+class Verifier:
+    """Holds one fixture on a device. `misaligned` gives every tensor the worst address that its spec allows."""
+
+    def __init__(self, device: Device, fixture: Fixture, misaligned: bool = False) -> None:
+        self.device, self.fixture = device, fixture
+        guard_pages = not fixture.trusted
+        inputs = [Guarded(device, spec, misaligned, INPUT_PATTERN, guard_pages) for spec in fixture.specs[:-1]]
+        self.output = Guarded(device, fixture.specs[-1], misaligned, OUTPUT_PATTERN, guard_pages)
+        self.inputs = dict(zip(fixture.inputs, inputs, strict=True))
+        self.arrays = [guarded.array for guarded in (*inputs, self.output)]
+        self._fill_inputs()
+        spec = self.output.spec
+        self._poison = None
+        if (poison := _own_poison(fixture)) is not None:
+            self._poison = Guarded(device, spec, misaligned)
+            self._poison.set(poison)
+        comparable = spec.dtype in FLOATS or (not fixture.tolerance and spec.itemsize <= 4)
+        self._screen = _Screen(device, fixture) if spec.size > _LARGE and spec.is_dense and comparable else None
+
+    def load(self, plan: Plan, binaries: Binaries | None = None) -> tuple[Executor, dict[str, Guarded]]:
+        """An executor for a plan, and the guarded buffers of its own that it uses."""
+        own = {
+            buffer.name: Guarded(self.device, buffer.spec, pattern=SCRATCH_PATTERN)
+            for buffer in plan.with_role("scratch", "prepared")
+        }
+        return Executor(self.device, plan, binaries, {name: guarded.array for name, guarded in own.items()}), own
+
+    def fault(self, executor: Executor, own: dict[str, Guarded]) -> str | None:
+        """Runs a loaded plan once on poisoned memory, and says what it did wrong, if anything."""
+        for guarded in own.values():
+            guarded.poison()
+        if self._poison:
+            self.output.copy_from(self._poison)
+        else:
+            self.output.poison()
+        executor.run(self.arrays)
+        self.device.finish()
+        fault = (
+            self._overrun({**self.inputs, **own, "the output": self.output})
+            or self._changed_input()
+            or self._mismatch()
+        )
+        if fault:
+            self._fill_inputs()
+        return fault
+
+    def _fill_inputs(self) -> None:
+        for name, guarded in self.inputs.items():
+            guarded.poison()
+            guarded.set(self.fixture.inputs[name])
+
+    def _overrun(self, buffers: dict[str, Guarded]) -> str | None:
+        for name, guarded in buffers.items():
+            if place := guarded.damage(thorough=guarded is self.output):
+                return f"it wrote {place} of {name}"
+        return None
+
+    def _changed_input(self) -> str | None:
+        """The large inputs of trusted kernels are left to the final round, whose check fails if they have changed."""
+        largest = _LARGE if self.fixture.trusted else math.inf
+        for name, guarded in self.inputs.items():
+            checked = 0 < guarded.spec.size <= largest and 0 not in guarded.spec.strides
+            if checked and mismatch(guarded.get(), self.fixture.inputs[name], 0):
+                return f"it wrote to its input {name}"
+        return None
+
+    def _mismatch(self) -> str | None:
+        if self._screen and self._screen.passes(self.output.array):
+            return None
+        return mismatch(self.output.get(), self.fixture.expected, self.fixture.tolerance)
+
+
+def _own_poison(fixture: Fixture) -> HostArray | None:
+    """What to fill the output with, where the canaries' pattern could pass for a right answer."""
+    spec, expected = fixture.specs[-1], fixture.expected
+    if not fixture.tolerance and (spec.itemsize <= 2 or not fixture.trusted):
+        # Any fixed pattern is some 8- or 16-bit element's right value, but the inverse of the answer never is.
+        return np.asarray(~expected.astype(spec.dtype, copy=False).view(unsigned(spec.itemsize))).view(spec.dtype)
+    if spec.dtype.kind == "f" and not fixture.trusted and (undefined := np.isnan(expected)).any():
+        return np.where(undefined, 0, np.nan).astype(spec.dtype)
+    return None
+
+
+class _Screen:
+    """Compares on the device. It passes only answers that are right; the host has the last word on the others."""
+
+    def __init__(self, device: Device, fixture: Fixture) -> None:
+        spec, tolerance = fixture.specs[-1], fixture.tolerance
+        expected = fixture.expected.astype(F32 if tolerance else spec.dtype, copy=False).reshape(-1)
+        got = TensorSpec(spec.size, spec.dtype, alignment=spec.alignment)
+        specs = {"got": got, "expected": TensorSpec(spec.size, expected.dtype), "y": TensorSpec(1, S32)}
+        views = {name: View.of(name, own, "i") for name, own in specs.items()}
+        if not tolerance:
+            views.update({name: views[name].as_bits() for name in ("got", "expected")})
+        context = {"tolerance": tolerance, "floor": tolerance * largest_magnitude(expected) / 2 if tolerance else 0}
+        launch = Tiling("ops/compare.jinja", views, Grid({"i": spec.size}, {"i": 4}), 4, context).launch(
+            "compare", device.info, None
+        )
+        buffers = tuple(Buffer(name, "output" if name == "y" else "input", own) for name, own in specs.items())
+        self._executor = Executor(device, Plan(buffers, (launch,)))
+        self._expected, self._flag = device.allocate(specs["expected"]), device.allocate(specs["y"])
+        self._expected.set(expected)
+
+    def passes(self, got: DeviceArray) -> bool:
+        self._flag.set(np.zeros(1, S32))
+        self._executor.run((got, self._expected, self._flag))
+        return not self._flag.get()[0]
