@@ -87,15 +87,15 @@ class Session:
             self._database.set_aside(problem.config_id, device.key)
         self._trials = current_trials(self._variants, self._database, verified_by)
         record = self._database.record(problem.config_id, device.key)
-        validity = record if record and self._is_current(record) else None
+        current = record if record and self._is_current(record) else None
         try:
             self._search(record)
             # The record stands only if it came from a final round over all of the trials that there are.
-            covered = validity and not self._measured and validity.trials >= len(self._trials) > 0
-            settled = validity if validity and covered else self._final_round(record)
+            covered = current and not self._measured and current.trials >= len(self._trials) > 0
+            settled = current if current and covered else self._final_round(record)
         except BaseException:
             with contextlib.suppress(DatabaseError):
-                self._keep_best_so_far(validity)
+                self._keep_best_so_far(current)
             if self._flights:
                 self._runner.abandon(at_once=True)
             raise
@@ -264,11 +264,11 @@ class Session:
             Database.changes += 1
         raise TuningError(self._why_all_failed())
 
-    def _keep_best_so_far(self, validity: Record | None) -> None:
+    def _keep_best_so_far(self, current: Record | None) -> None:
         """Records the best trial without a final round, which the next call will run. A better record is kept."""
         ranked, default = self._ranked(), self._default_trial()
-        own = self._trials.get(canonical_json(validity.config)) if validity else None
-        to_beat = 0.95 * validity.seconds if validity and (own is None or own.seconds) else math.inf
+        own = self._trials.get(canonical_json(current.config)) if current else None
+        to_beat = 0.95 * current.seconds if current and (own is None or own.seconds) else math.inf
         if ranked and (best := ranked[0]).seconds and best.seconds < to_beat:
             self._record(best.config, best.plan_hash, best.seconds, default.seconds if default else None, 0)
 

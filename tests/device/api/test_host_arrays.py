@@ -137,7 +137,7 @@ def test_a_cpu_device_works_on_the_arrays_where_they_are(opencl, monkeypatch):
         pytest.skip("only a CPU is sure to share the host's memory")
     x, out = values((1, 16, 128, 128)), np.empty((1, 64, 64, 64), np.float32)
     ops.reorg(x, stride=2)
-    for allocation in ("_upload", "_empty", "_result"):
+    for allocation in ("upload", "allocate", "allocate_result"):
         monkeypatch.setattr(opencl, allocation, None)
     tracemalloc.start()
     ops.reorg(x, stride=2, out=out)
