@@ -148,7 +148,7 @@ def test_a_cpu_device_works_on_the_arrays_where_they_are(opencl, monkeypatch):
 
 
 def test_a_device_with_memory_of_its_own_gets_copies(device, monkeypatch):
-    monkeypatch.setattr(device, "_borrow", lambda host, writable: None)
+    monkeypatch.setattr(device, "borrow", lambda host, writable: None)
     operator, tensors, params = sample("batch_norm")
     for out in (None, VIEWS["stepped"](np.zeros(IMAGE, np.float32))):
         assert_right(operator(*tensors, **params, out=out), operator, tensors, params)

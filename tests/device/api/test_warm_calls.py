@@ -35,7 +35,7 @@ def test_a_warm_call_renders_queries_and_builds_nothing(device, monkeypatch, nam
     for owner, step in (
         (jinja2.Template, "render"),
         (sqlite3, "connect"),
-        (device, "_launchers"),
+        (device, "launchers"),
         (calling, "prepare"),
     ):
         monkeypatch.setattr(owner, step, None)
@@ -127,7 +127,7 @@ def test_a_constant_is_uploaded_and_packed_once(device, monkeypatch):
     kernel, on_device = packing_kernel(a, b), device.to_device(a)
     constants = [(kernwright.constant(weights), weights) for weights in (b, other)]
     assert any(launch.once for launch in kernel._plan.launches)
-    uploads, runs = counted(monkeypatch, device, "_upload"), counted(monkeypatch, Executor, "enqueue")
+    uploads, runs = counted(monkeypatch, device, "upload"), counted(monkeypatch, Executor, "enqueue")
     for _ in range(3):
         for constant, weights in constants:
             assert_right(kernel(on_device, constant).get(), ops.gemm, [a, weights], {})
