@@ -19,7 +19,8 @@ Tensor = Any
 Sizes = Any
 #: Whole numbers: axes, or one number for each axis.
 Integers = Any
-#: None, "relu", "relu6", "sigmoid", "silu", "hardswish", ("clamp", low, high) or ("leaky_relu", slope).
+#: None, "relu", "relu6", "sigmoid", "silu", "hardswish", "gelu", "gelu_tanh", ("clamp", low, high) or
+#: ("leaky_relu", slope).
 Activation = Any
 #: (scale, zero_point)
 Quantization = Any
@@ -318,3 +319,50 @@ def concat(a: Tensor, b: Tensor, *, axis: int, out: Tensor = None, device: Devic
 def cast(x: Tensor, *, dtype: Any, out: Tensor = None, device: DeviceLike = None) -> Tensor:
     """Converts between f32 and f16."""
     return call(REGISTRY["cast"], (x,), {"dtype": dtype}, out, device)
+
+
+@_operator
+def layer_norm(
+    x: Tensor,
+    scale: Tensor = None,
+    bias: Tensor = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias, over the axes from `axis` on."""
+    return call(REGISTRY["layer_norm"], (x, scale, bias), {"axis": axis, "epsilon": epsilon}, out, device)
+
+
+@_operator
+def rms_norm(
+    x: Tensor,
+    scale: Tensor = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """x / sqrt(mean(x²) + epsilon) * scale, over the axes from `axis` on."""
+    return call(REGISTRY["rms_norm"], (x, scale), {"axis": axis, "epsilon": epsilon}, out, device)
+
+
+@_operator
+def group_norm(
+    x: Tensor,
+    scale: Tensor = None,
+    bias: Tensor = None,
+    *,
+    groups: int,
+    epsilon: float = 1e-5,
+    activation: Activation = None,
+    layout: str = "NCHW",
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """Normalises each group of channels of each image. `scale` and `bias` have one value for each channel."""
+    params = {"groups": groups, "epsilon": epsilon, "activation": activation, "layout": layout}
+    return call(REGISTRY["group_norm"], (x, scale, bias), params, out, device)

@@ -35,6 +35,9 @@ CALLS = {
     "pad": ({"x": IMAGE}, {"before": (0, 0, 1, 1), "after": (0, 0, 0, 2)}),
     "concat": ({"a": IMAGE, "b": (2, 1, 6, 6)}, {"axis": 1}),
     "cast": ({"x": IMAGE}, {"dtype": "f32"}),
+    "layer_norm": ({"x": IMAGE, "scale": (6,), "bias": (6,)}, {}),
+    "rms_norm": ({"x": IMAGE, "scale": (6, 6)}, {"axis": 2}),
+    "group_norm": ({"x": IMAGE, "scale": (4,), "bias": (4,)}, {"groups": 2, "activation": "silu"}),
 }
 
 

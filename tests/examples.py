@@ -86,8 +86,6 @@ def each_algorithm(op, info, count=1):
 
     for _ in range(60 + 20 * count):
         problem = example_problem(op, pick)
-        if problem.first_input.itemsize > 4:
-            continue
         variants = Variants(problem, info)
         for name in [guess[ALGORITHM] for guess in variants.starting_points() if taken[guess[ALGORITHM]] < count][-1:]:
             taken[name] += 1

@@ -12,17 +12,17 @@ from kernwright.core.tensor import TensorSpec
 
 def buffers_of(problem: Problem, *extra: Buffer) -> tuple[Buffer, ...]:
     inputs = (Buffer(name, "input", spec) for name, spec in problem.inputs.items())
-    return (*inputs, Buffer(OUTPUT, "output", problem.output), *_tables(problem), *extra)
+    outputs = (Buffer(name, "output", spec) for name, spec in problem.outputs.items())
+    return (*inputs, *outputs, *_tables(problem), *extra)
 
 
 def output_views(problem: Problem, axes: Sequence[str]) -> Views:
     """The output, and everything that its epilogue reads, under the output's own axis names."""
-    views = {}
-    for addend in problem.epilogue.addends:
-        spec = problem.inputs[addend.name]
-        own = axes if addend.axis is None else [axes[addend.axis]]
-        view = View.of(addend.name, spec, own)
-        views[addend.name] = view if addend.axis is not None or spec.shape == problem.output.shape else view.broadcast()
+    views, along = {}, dict(problem.epilogue.axes)
+    for name in problem.epilogue.operands:
+        spec = problem.inputs[name]
+        view = View.of(name, spec, [axes[along[name]]] if name in along else axes)
+        views[name] = view if name in along or spec.shape == problem.output.shape else view.broadcast()
     if steps := problem.epilogue.requantization:
         views.update({table.name: View.of(table.name, table.spec, [axes[steps.axis]]) for table in _tables(problem)})
     return {**views, OUTPUT: View.of(OUTPUT, problem.output, axes)}

@@ -89,6 +89,7 @@ def _other_local_sizes(variants: Variants) -> list[Config]:
 def _is_right(peer: Contender, fixture: Fixture) -> bool:
     assert peer.result is not None
     got = peer.result()
-    picked = np.random.default_rng(0).integers(fixture.expected.size, size=min(fixture.expected.size, _PEER_SAMPLE))
-    where = np.unravel_index(picked, fixture.expected.shape)
-    return mismatch(got[where], fixture.expected[where], fixture.tolerance * _PEER_SLACK) is None
+    [answer] = fixture.answers
+    picked = np.random.default_rng(0).integers(answer.expected.size, size=min(answer.expected.size, _PEER_SAMPLE))
+    where = np.unravel_index(picked, answer.expected.shape)
+    return mismatch(got[where], answer.expected[where], answer.tolerance * _PEER_SLACK) is None

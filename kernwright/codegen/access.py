@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from kernwright.codegen.dialect import WIDTHS, Dialect, Lane
+from kernwright.codegen.expressions import Expressions
 from kernwright.codegen.index import Index
 from kernwright.codegen.view import View
 
@@ -23,6 +24,7 @@ class Host(Protocol):
     """What an accessor needs from the kernel that it is part of."""
 
     dialect: Dialect
+    expressions: Expressions
     vector_width: int
     index_type: str
 
@@ -240,9 +242,11 @@ class Block:
     def lanes(self, points: Sequence[Point]) -> list[Lane]:
         return [self._lanes[place] if place else self._cursor.outside for place in map(self._cursor.place, points)]
 
-    def vector(self, lanes: Lanes = SCALAR, offsets: Point | None = None, **more: Offset) -> str:
-        points = lanes.points({**(offsets or {}), **more})
+    def gather(self, points: Sequence[Point]) -> str:
         return self._cursor.dialect.gather(self._cursor.scalar, self.lanes(points))
+
+    def vector(self, lanes: Lanes = SCALAR, offsets: Point | None = None, **more: Offset) -> str:
+        return self.gather(lanes.points({**(offsets or {}), **more}))
 
 
 def guarded(guards: Guards, body: str) -> str:

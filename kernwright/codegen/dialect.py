@@ -10,10 +10,12 @@ import numpy as np
 from kernwright.codegen.environment import macros
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo
-from kernwright.core.dtypes import F16
+from kernwright.core.dtypes import F16, FLOATS, U32
 
 WIDTHS = (1, 2, 4, 8, 16)
 WORD = 4
+#: The scalar type of a 64-bit integer that is held as two words. It has no vectors.
+PAIR = "pair"
 
 
 class Lane(NamedTuple):
@@ -41,6 +43,9 @@ class Dialect(ABC):
     local_id: str
     group_id: str
     infinity: str
+    nan: str
+    #: Built-in functions that are precise and defined everywhere, and so need not be spelled out.
+    precise_functions: tuple[str, ...] = ()
 
     def __init__(self, device: DeviceInfo) -> None:
         self.device = device
@@ -70,12 +75,22 @@ class Dialect(ABC):
         """Chooses lane by lane. All four are float vectors of this width."""
 
     @abstractmethod
+    def test(self, function: str, operands: Sequence[str], width: int) -> str:
+        """The result of "less", "equal" or "isnan" as an int vector of ones and zeros."""
+
+    @abstractmethod
+    def choose(self, condition: str, then: str, otherwise: str, width: int) -> str:
+        """Chooses lane by lane, by an int vector of ones and zeros."""
+
+    @abstractmethod
     def function(self, name: str) -> str:
         """The name of a built-in function that OpenCL calls `name`."""
 
-    @abstractmethod
     def lane_type(self, view: View) -> str:
         """The scalar type of the values that are loaded from the view, or stored to it."""
+        if view.bits or view.exact:
+            return PAIR if view.itemsize == 8 else "uint"
+        return "float" if view.dtype in FLOATS else "uint" if view.dtype == U32 else "int"
 
     @abstractmethod
     def can_access(self, view: View, width: int, alignment: int) -> bool:
@@ -106,6 +121,12 @@ class Dialect(ABC):
     def literal(self, value: float, scalar: str = "float") -> str:
         if scalar == "float" and np.isinf(value):
             return "-" * (value < 0) + self.infinity
+        if scalar == "float" and np.isnan(value):
+            return self.nan
+        if scalar == "int" and value == -(2**31):
+            return "(-2147483647 - 1)"
+        if scalar == PAIR:
+            return self.construct("uint", 2, [f"{int(value) >> shift & 0xFFFFFFFF}u" for shift in (0, 32)])
         if scalar == "float":
             return f"{np.float32(value)!s}f"
         return f"{int(value)}{'u' if scalar in ('uint', 'ulong') else ''}"
@@ -149,7 +170,9 @@ class Dialect(ABC):
         if view.dtype == F16:
             name = f"from_half{width}" if width > 1 else "from_half"
             return f"{self.helper(name, 'from_half', template=self.template, view=view, width=width)}({stored})"
-        if count < width or (scalar == "uint" and view.dtype == np.int8):
+        if scalar == PAIR:
+            return stored if lanes == PAIR else f"{self._pair_helper('pair_to_nearest_int')}({stored})"
+        if count < width or (scalar == "uint" and view.dtype.kind == "i"):
             value = f"{self.helper(f'unpack_{view.dtype.name}x{width}', 'unpack', view=view, width=width)}({stored})"
         else:
             value = stored if scalar == lanes else self.convert(stored, lanes, width)
@@ -160,9 +183,14 @@ class Dialect(ABC):
         if view.dtype == F16:
             name = f"to_half{width}" if width > 1 else "to_half"
             return f"{self.helper(name, 'to_half', template=self.template, view=view, width=width)}({value})"
+        if scalar == PAIR:
+            return value if self.lane_type(view) == PAIR else f"{self._pair_helper('pair_from_int')}({value})"
         if count < width:
             return f"{self.helper(f'pack_{view.dtype.name}x{width}', 'pack', view=view, width=width)}({value})"
         return value if scalar == self.lane_type(view) else self.convert(value, scalar, width)
+
+    def _pair_helper(self, name: str) -> str:
+        return self.helper(name, name, template="macros/pairs.jinja")
 
 
 def round_up(value: int, step: int) -> int:

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 
-from kernwright.codegen.dialect import WORD, Dialect, ceil_div
+from kernwright.codegen.dialect import PAIR, WORD, Dialect, ceil_div
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo
-from kernwright.core.dtypes import F32, FLOATS, S32
+from kernwright.core.dtypes import F32, S32
 from kernwright.core.errors import UnsupportedError
 
 # NVIDIA's compiler was seen to misplace accesses whose constant offset is 64 MiB or more.
 _FAR_BYTES = 1 << 23
 _VECTORS = {"float": "vec", "int": "ivec", "uint": "uvec"}
+_FUNCTIONS = {"rsqrt": "inversesqrt", "fabs": "abs", "fmax": "max", "fmin": "min", "rint": "roundEven"}
+#: The operator for scalars, and the function for vectors.
+_COMPARISONS = {"less": ("<", "lessThan"), "equal": ("==", "equal"), "isnan": ("", "isnan")}
 
 
 class GLSL(Dialect):
@@ -22,6 +25,7 @@ class GLSL(Dialect):
     local_id = "gl_LocalInvocationID.x"
     group_id = "gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x"
     infinity = "uintBitsToFloat(0x7f800000u)"
+    nan = "uintBitsToFloat(0x7fc00000u)"
 
     def __init__(self, device: DeviceInfo) -> None:
         super().__init__(device)
@@ -29,6 +33,8 @@ class GLSL(Dialect):
         self.arrays: dict[str, dict[str, str]] = {}
 
     def type(self, scalar: str, width: int = 1) -> str:
+        if scalar == PAIR:
+            return "uvec2"
         if scalar not in _VECTORS:
             raise UnsupportedError("OpenGL ES has no 64-bit integers, so it cannot index a tensor this large")
         return f"{_VECTORS[scalar]}{width}" if width > 1 else scalar
@@ -47,16 +53,27 @@ class GLSL(Dialect):
         less = f"{left} < {right}" if width == 1 else f"lessThan({left}, {right})"
         return f"mix(mix({otherwise}, {then}, {less}), {otherwise}, isnan({left} - {right}))"
 
-    def function(self, name: str) -> str:
-        return {"rsqrt": "inversesqrt", "fabs": "abs", "fmax": "max", "fmin": "min"}.get(name, name)
+    def test(self, function: str, operands: Sequence[str], width: int) -> str:
+        symbol, name = _COMPARISONS[function]
+        outcome = f" {symbol} ".join(operands) if symbol and width == 1 else f"{name}({', '.join(operands)})"
+        return self.convert(outcome, "int", width)
 
-    def lane_type(self, view: View) -> str:
-        return "uint" if view.bits else "float" if view.dtype in FLOATS else "int"
+    def choose(self, condition: str, then: str, otherwise: str, width: int) -> str:
+        if width == 1:
+            return f"({condition} != 0 ? {then} : {otherwise})"
+        return f"mix({otherwise}, {then}, bvec{width}({condition}))"
+
+    def function(self, name: str) -> str:
+        return _FUNCTIONS.get(name, name)
 
     def can_access(self, view: View, width: int, alignment: int) -> bool:
+        if view.itemsize == 8:
+            return width == 1
         return not view.local and WORD <= width * view.itemsize <= alignment
 
     def stored_type(self, view: View, width: int) -> tuple[str, int]:
+        if view.itemsize == 8:
+            return PAIR, 1
         scalar = {F32: "float", S32: "int"}.get(view.dtype, "uint")
         return scalar, ceil_div(width * view.itemsize, WORD)
 

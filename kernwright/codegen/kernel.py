@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernwright.codegen.access import Accessor, Lanes
-from kernwright.codegen.dialect import Dialect
+from kernwright.codegen.dialects import DIALECTS
 from kernwright.codegen.environment import environment, indented, macros
-from kernwright.codegen.glsl import GLSL
+from kernwright.codegen.expressions import Expressions
 from kernwright.codegen.grid import Coordinates, Grid
 from kernwright.codegen.index import Index
 from kernwright.codegen.names import Names
-from kernwright.codegen.opencl import OpenCL
 from kernwright.codegen.output import Output
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo
@@ -21,7 +20,6 @@ from kernwright.core.errors import UnsupportedError
 from kernwright.core.plan import Argument, Launch
 from kernwright.core.problem import OUTPUT
 
-_DIALECTS: dict[str, type[Dialect]] = {"opencl": OpenCL, "gles": GLSL}
 # Leaves room for the work-items that round a grid up.
 _LARGEST_INT_INDEX = 2**31 - 2**20
 
@@ -30,8 +28,8 @@ _LARGEST_INT_INDEX = 2**31 - 2**20
 class KernelSpec:
     """A template with everything that it is specialised to.
 
-    The template sees each view as an accessor under its key, the context, `kernel` and `dialect`. The view under
-    the key "y" gets the epilogue.
+    The template sees each view as an accessor under its key, the context, `kernel`, `dialect` and
+    `expressions`. The view under the key "y" gets the epilogue.
     """
 
     name: str
@@ -59,13 +57,14 @@ def render(spec: KernelSpec, device: DeviceInfo) -> Launch:
 
 
 def file_suffix(device: DeviceInfo) -> str:
-    return _DIALECTS[device.api].suffix
+    return DIALECTS[device.api].suffix
 
 
 class KernelWriter:
     def __init__(self, spec: KernelSpec, device: DeviceInfo, index_type: str) -> None:
         self.spec, self.device = spec, device
-        self.dialect = _DIALECTS[device.api](device)
+        self.dialect = DIALECTS[device.api](device)
+        self.expressions = Expressions(self.dialect)
         self.vector_width = spec.vector_width
         self.index_type = self.dialect.type(index_type)
         self.largest_index = spec.items
@@ -80,7 +79,8 @@ class KernelWriter:
         if OUTPUT in spec.views:
             accessors[OUTPUT] = Output(self, spec.views[OUTPUT], spec.epilogue, spec.views)
         template = environment().get_template(spec.template)
-        body = template.render({**spec.context, **accessors}, kernel=self, dialect=self.dialect)
+        tools = {"kernel": self, "dialect": self.dialect, "expressions": self.expressions, "accessors": accessors}
+        body = template.render({**spec.context, **accessors, **tools})
         source = indented(str(macros(self.dialect.template).source(self, body)))  # type: ignore[attr-defined]
         self._check_limits()
         arguments = tuple(Argument(kind, view.name) for view in self.buffers for kind in ("buffer", "offset"))

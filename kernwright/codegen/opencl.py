@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from kernwright.codegen.dialect import WORD, Dialect, round_up
+from kernwright.codegen.dialect import PAIR, WORD, Dialect, round_up
 from kernwright.codegen.view import View
 from kernwright.core.device_info import Feature
-from kernwright.core.dtypes import F32, FLOATS
+from kernwright.core.dtypes import F32
 from kernwright.core.tensor import MAX_ALIGNMENT
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+_COMPARISONS = {"less": "<", "equal": "==", "isnan": "!="}
 
 
 class OpenCL(Dialect):
@@ -20,13 +21,15 @@ class OpenCL(Dialect):
     local_id = "get_local_id(0)"
     group_id = "get_group_id(0)"
     infinity = "INFINITY"
+    nan = "NAN"
+    precise_functions = ("fmod", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
 
     @property
     def _unaligned(self) -> bool:
         return self.device.has(Feature.UNALIGNED_VECTORS)
 
     def type(self, scalar: str, width: int = 1) -> str:
-        return f"{scalar}{width}" if width > 1 else scalar
+        return f"{scalar}{width}" if width > 1 else "uint2" if scalar == PAIR else scalar
 
     def construct(self, scalar: str, width: int, parts: Sequence[str]) -> str:
         return f"({scalar}{width})({', '.join(parts)})" if width > 1 else parts[0]
@@ -40,6 +43,14 @@ class OpenCL(Dialect):
     def if_less(self, left: str, right: str, then: str, otherwise: str, width: int) -> str:
         return f"{left} < {right} ? {then} : {otherwise}"
 
+    def test(self, function: str, operands: Sequence[str], width: int) -> str:
+        """In a vector, true is -1."""
+        outcome = f"({operands[0]} {_COMPARISONS[function]} {operands[-1]})"
+        return f"(-{outcome})" if width > 1 else outcome
+
+    def choose(self, condition: str, then: str, otherwise: str, width: int) -> str:
+        return f"({condition} != 0 ? {then} : {otherwise})"
+
     def function(self, name: str) -> str:
         return name
 
@@ -47,18 +58,27 @@ class OpenCL(Dialect):
         """f16 is held as its bits, which needs no cl_khr_fp16."""
         if view.dtype == F32:
             return "float"
+        if self._is_pair(view):
+            return self.type(PAIR)
         return "u" * (view.dtype.kind != "i") + _INTEGERS[view.itemsize]
 
+    def _is_pair(self, view: View) -> bool:
+        return view.itemsize == 8 and not (view.bits and self.device.has(Feature.SIZED_INTEGERS))
+
     def lane_type(self, view: View) -> str:
-        if not view.bits:
-            return "float" if view.dtype in FLOATS else "int"
         # A GPU's registers are words, and a CPU's vector registers shuffle narrow elements as they are.
-        return self.element_type(view) if self._unaligned or view.itemsize >= WORD else "uint"
+        if view.bits and not self._is_pair(view) and (self._unaligned or view.itemsize >= WORD):
+            return self.element_type(view)
+        return super().lane_type(view)
 
     def can_access(self, view: View, width: int, alignment: int) -> bool:
+        if self._is_pair(view):
+            return width == 1
         return self._unaligned or width * view.itemsize <= min(alignment, MAX_ALIGNMENT)
 
     def stored_type(self, view: View, width: int) -> tuple[str, int]:
+        if self._is_pair(view):
+            return PAIR, 1
         # GPU compilers split a vector of narrow elements into several accesses, but keep a vector of words whole.
         if not self._unaligned and view.itemsize < WORD <= width * view.itemsize:
             return "uint", width * view.itemsize // WORD

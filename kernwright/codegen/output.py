@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from kernwright.codegen.access import SCALAR, Accessor, Cursor, Host, Lanes, Offset, Point
 from kernwright.codegen.view import View
-from kernwright.core.epilogue import Epilogue, Requantization
+from kernwright.core.epilogue import RESULT, Epilogue, Requantization
 
 #: The tables of a requantization that differs between channels.
 MULTIPLIERS, SHIFTS = "multipliers", "shifts"
@@ -35,15 +35,10 @@ class OutputCursor(Cursor):
         return "\n".join([*self._finish(variable, lanes, point), super().store(variable, lanes, point)])
 
     def _finish(self, variable: str, lanes: Lanes, point: Point) -> Iterator[str]:
-        epilogue, dialect = self._epilogue, self.dialect
-        if epilogue.scale != 1:
-            yield f"{variable} *= {dialect.literal(epilogue.scale)};"
-        for addend in epilogue.addends:
-            factor = f"{dialect.literal(addend.scale)} * " if addend.scale != 1 else ""
-            yield f"{variable} += {factor}{self._operands[addend.name].load(lanes, point)};"
-        if activation := epilogue.activation:
-            name = f"{activation.kind}_{dialect.type('float', lanes.width)}"
-            yield f"{variable} = {dialect.helper(name, 'activation', of=activation, width=lanes.width)}({variable});"
+        epilogue = self._epilogue
+        loads = {RESULT: variable, **{name: self._operands[name].load(lanes, point) for name in epilogue.operands}}
+        if (value := self.host.expressions.value(epilogue.expression, "epilogue", lanes.width, loads)) != variable:
+            yield f"{variable} = {value};"
         if epilogue.requantization:
             yield f"{variable} = {self._requantized(variable, epilogue.requantization, lanes, point)};"
 

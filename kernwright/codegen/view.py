@@ -28,6 +28,8 @@ class View:
     alignment: int
     #: Elements are moved, never computed with: only their size matters.
     bits: bool = False
+    #: 64-bit integers keep all their bits, as pairs of words. Otherwise they are loaded as the nearest int.
+    exact: bool = False
     #: The stored value, as unsigned bits, that stands for everything outside the tensor.
     fill: int = 0
     #: Subtracted from each quantized value as it is loaded.

@@ -29,9 +29,23 @@ def wrong_elements(got: HostArray, exact: HostArray, tolerance: float) -> HostAr
     return np.asarray(~((close & np.isfinite(exact)) | (got == rounded) | (np.isnan(got) & np.isnan(exact))))
 
 
-def mismatch(got: HostArray, exact: HostArray, tolerance: float) -> str | None:
-    """Says how an answer is wrong, or None if it is right."""
+def spread(exact: HostArray, *disturbed: HostArray) -> HostArray:
+    """How far each element moved at most. It is infinite where only one of two values is a number."""
+    largest = np.zeros(exact.shape)
+    with np.errstate(invalid="ignore"):
+        for other in disturbed:
+            same = (other == exact) | ((other != other) & (exact != exact))
+            distance = np.nan_to_num(np.abs(other.astype(np.float64) - exact), nan=np.inf)
+            largest = np.maximum(largest, np.where(same, 0, distance))
+    return largest
+
+
+def mismatch(got: HostArray, exact: HostArray, tolerance: float, slack: HostArray | None = None) -> str | None:
+    """Says how an answer is wrong, or None if it is right. `slack` widens each element's bound."""
     wrong = wrong_elements(got, exact, tolerance)
+    if slack is not None and wrong.any():
+        bound = slack + tolerance * (np.abs(exact.astype(np.float64)) + largest_magnitude(exact) / 2)
+        wrong = wrong & ~((slack > 0) & ((spread(exact, got) <= bound) | np.isinf(slack)))
     if not wrong.any():
         return None
     first = tuple(int(index) for index in np.unravel_index(wrong.argmax(), wrong.shape))

@@ -13,6 +13,9 @@ HostArray = NDArray[Any]
 F16: DType = np.dtype(np.float16)
 F32: DType = np.dtype(np.float32)
 S32: DType = np.dtype(np.int32)
+U32: DType = np.dtype(np.uint32)
+S64: DType = np.dtype(np.int64)
+BOOL: DType = np.dtype(np.bool_)
 FLOATS = (F32, F16)
 QUANTIZED: tuple[DType, ...] = (np.dtype(np.uint8), np.dtype(np.int8))
 

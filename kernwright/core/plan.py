@@ -1,8 +1,10 @@
 """Everything needed to run a variant, as plain data that can cross to a worker, another host or a C file."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import astuple, dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from kernwright.core.digest import digest
 from kernwright.core.tensor import TensorSpec
@@ -10,6 +12,15 @@ from kernwright.core.tensor import TensorSpec
 #: scratch is rewritten by each call, prepared is written once from constant inputs, a table's values are in the plan.
 #: Only a network has weights, whose values come with the plan, and views, which lie in another buffer's memory.
 Role = Literal["input", "output", "scratch", "prepared", "table", "weights", "view"]
+
+
+_STRING_OR_COMMENT = re.compile(
+    r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|^[ \t]*//.*\n|[ \t]*//.*|(/\*(?s:.*?)\*/)""", re.MULTILINE
+)
+
+
+def without_comments(source: str) -> str:
+    return _STRING_OR_COMMENT.sub(lambda found: found[1] or " " * bool(found[2]), source)
 
 
 @dataclass(frozen=True)
@@ -48,10 +59,15 @@ class Launch:
     #: Reads only constant inputs, so it runs once and not in each call.
     once: bool = False
 
+    @cached_property
+    def code(self) -> str:
+        """The source without its comments. Launches with the same code share a compiled program."""
+        return without_comments(self.source)
+
 
 @dataclass(frozen=True)
 class Plan:
-    """Buffers, and the launches to run in order. The inputs come first, in the problem's order, then the output."""
+    """Buffers, and the launches to run in order. The inputs come first, in the problem's order, then the outputs."""
 
     buffers: tuple[Buffer, ...]
     launches: tuple[Launch, ...]
@@ -66,4 +82,28 @@ class Plan:
     @cached_property
     def hash(self) -> str:
         """Changes when, and only when, something else would run. A record made with another hash is stale."""
-        return digest([[launch.source, launch.grid, launch.local, launch.once] for launch in self.launches])
+        return self._hash_of(launch.code for launch in self.launches)
+
+    def had_hash(self, plan_hash: str, sources: Mapping[str, str]) -> bool:
+        """Whether a record of these sources is of this plan. Version 0.1 hashed the comments too."""
+        texts = [sources.get(launch.name, "") for launch in self.launches]
+        return self._hash_of(texts) == plan_hash and self._hash_of(map(without_comments, texts)) == self.hash
+
+    def _hash_of(self, texts: Iterable[str]) -> str:
+        return digest([[text, own.grid, own.local, own.once] for text, own in zip(texts, self.launches, strict=True)])
+
+    def to_json(self) -> dict[str, Any]:
+        buffers = [{**vars(buffer), "spec": buffer.spec.to_json()} for buffer in self.buffers]
+        return {"buffers": buffers, "launches": [astuple(launch) for launch in self.launches]}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Plan":
+        buffers = (
+            Buffer(**{**own, "spec": TensorSpec.from_json(own["spec"]), "values": tuple(own["values"])})
+            for own in data["buffers"]
+        )
+        launches = (
+            Launch(name, source, tuple(Argument(*own) for own in arguments), tuple(grid), local and tuple(local), *rest)
+            for name, source, arguments, grid, local, *rest in data["launches"]
+        )
+        return cls(tuple(buffers), tuple(launches))

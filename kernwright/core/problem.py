@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from kernwright.core.accuracy import largest_magnitude, spread
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.digest import digest
 from kernwright.core.dtypes import F16, F32, DType, HostArray, short_name
@@ -36,6 +37,12 @@ class Problem:
     params: Mapping[str, Any] = field(default_factory=dict)
     epilogue: Epilogue = field(default_factory=Epilogue)
     constants: tuple[str, ...] = ()
+    #: Outputs after the first, by name. Only operators that networks alone use have any.
+    more_outputs: Mapping[str, TensorSpec] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {OUTPUT: self.output, **self.more_outputs}
 
     @property
     def first_input(self) -> TensorSpec:
@@ -55,13 +62,15 @@ class Problem:
         return digest([self.op.name, self.op.kinship(self)])
 
     def to_json(self) -> dict[str, Any]:
+        """Keys that format version 1 lacks are left out where they are empty, so that its config ids stay."""
         return {
             "operator": self.op.name,
-            "inputs": [{"name": name, **spec.to_json()} for name, spec in self.inputs.items()],
+            "inputs": _named_specs(self.inputs),
             "output": self.output.to_json(),
             "params": dict(self.params),
-            "epilogue": asdict(self.epilogue),
+            "epilogue": self.epilogue.to_json(),
             "constants": list(self.constants),
+            **({"more_outputs": _named_specs(self.more_outputs)} if self.more_outputs else {}),
         }
 
     @classmethod
@@ -73,6 +82,7 @@ class Problem:
             {name: tuple(value) if isinstance(value, list) else value for name, value in data["params"].items()},
             Epilogue.from_json(data["epilogue"]),
             tuple(data["constants"]),
+            {entry["name"]: TensorSpec.from_json(entry) for entry in data.get("more_outputs", ())},
         )
 
     def __eq__(self, other: object) -> bool:
@@ -83,6 +93,10 @@ class Problem:
 
     def __repr__(self) -> str:
         return f"<Problem {self.config_id}>"
+
+
+def _named_specs(specs: Mapping[str, TensorSpec]) -> list[dict[str, Any]]:
+    return [{"name": name, **spec.to_json()} for name, spec in specs.items()]
 
 
 class Algorithm(ABC):
@@ -118,12 +132,42 @@ class Op(ABC):
     #: Its kernels take offsets and strides. Otherwise views are copied on the way in and out.
     takes_views: bool = True
 
+    # What a network's planner needs to know.
+    #: Its kernels store through the output cursor and its reference applies the problem's epilogue, so elementwise
+    #: work that follows it can be fused in. The output may then be of the other float type.
+    takes_epilogue: bool = False
+    #: The optional input that is added to the result, if there is one. An epilogue's first operand gets its name.
+    addend: str = ""
+    #: Float inputs that may be f32 where the others are f16. A network keeps them so.
+    wide_inputs: tuple[str, ...] = ()
+    #: Inputs that may have extent 1 on some axes, and then broadcast: the axes as a slice, by name.
+    broadcasts: ClassVar[Mapping[str, slice]] = {}
+    #: It reads each element of `x` many times, so an image in the wrong memory order is worth copying first.
+    rereads: bool = False
+
     #: Validates a call, given with a TensorSpec for each tensor. Its signature is the operator's.
     problem: Callable[..., Problem]
 
     @abstractmethod
     def reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
         """The right answer, by NumPy alone, in the output's type or a more precise one."""
+
+    def references(self, problem: Problem, inputs: Mapping[str, HostArray]) -> Sequence[HostArray]:
+        """The right answer for each output."""
+        return [self.reference(problem, inputs)]
+
+    def slack(self, problem: Problem, inputs: Mapping[str, HostArray]) -> Sequence[HostArray] | None:
+        """For each output, how far each element may be off beyond the tolerance. None where none may.
+
+        A network can ask for any epilogue, such as a logarithm of sums that lie near 0. What that makes of an error
+        within the tolerance is no fault of the kernel's.
+        """
+        epilogue = problem.epilogue
+        if epilogue.as_arguments() is not None:
+            return None
+        result = self.reference(replace(problem, epilogue=Epilogue()), inputs).astype(np.float64)
+        error = self.tolerance(problem) * (np.abs(result) + largest_magnitude(result) / 2)
+        return [spread(*(epilogue.apply(result + share * error, inputs) for share in (0, -1, 1)))]
 
     @abstractmethod
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
@@ -143,13 +187,15 @@ class Op(ABC):
 
     def tolerance(self, problem: Problem) -> float:
         """The t in `|got - exact| <= t * (|exact| + max|exact| / 2)`. 0 means bit for bit."""
-        return _TOLERANCES.get(problem.output.dtype, 0.0)
+        # Matrix units round the sums of f16 products less well than f32 arithmetic does.
+        dtype = F16 if self.takes_epilogue and problem.first_input.dtype == F16 else problem.output.dtype
+        return _TOLERANCES.get(dtype, 0.0)
 
     def flops(self, problem: Problem) -> int:
         return 0
 
     def bytes_moved(self, problem: Problem) -> int:
-        return sum(spec.nbytes for spec in problem.inputs.values()) + problem.output.nbytes
+        return sum(spec.nbytes for spec in (*problem.inputs.values(), *problem.outputs.values()))
 
     def input_dtype(self, name: str, dtype: DType) -> DType:
         """The type of one tensor when the command line or a workload names one type for the whole call."""
@@ -158,3 +204,13 @@ class Op(ABC):
     def tuning_inputs(self, problem: Problem, rng: np.random.Generator) -> dict[str, HostArray]:
         """Data on which a wrong kernel gives a wrong answer."""
         return {name: random_array(spec, rng) for name, spec in problem.inputs.items()}
+
+
+class MultiOutputOp(Op):
+    """An operator whose problems have `more_outputs`."""
+
+    @abstractmethod
+    def references(self, problem: Problem, inputs: Mapping[str, HostArray]) -> Sequence[HostArray]: ...
+
+    def reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
+        return self.references(problem, inputs)[0]

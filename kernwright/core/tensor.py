@@ -88,6 +88,14 @@ class TensorSpec:
         ends = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
         return range(sum(end for end in ends if end < 0), sum(end for end in ends if end > 0) + 1)
 
+    def split(self, axis: int, extents: Sequence[int]) -> "TensorSpec":
+        """The same tensor, with one axis seen as several."""
+        strides = [self.strides[axis] * stride for stride in dense_strides(extents)]
+        shape = (*self.shape[:axis], *extents, *self.shape[axis + 1 :])
+        return TensorSpec(
+            shape, self.dtype, (*self.strides[:axis], *strides, *self.strides[axis + 1 :]), self.alignment
+        )
+
     def to_json(self) -> dict[str, Any]:
         return {
             "shape": list(self.shape),

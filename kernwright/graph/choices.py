@@ -3,24 +3,22 @@
 import json
 import warnings
 from collections.abc import Iterable
-from dataclasses import astuple
 from typing import Any
 
 from kernwright.algorithms.variants import Variants
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.digest import digest
 from kernwright.core.errors import DatabaseError
-from kernwright.core.plan import Argument, Buffer, Launch, Plan
+from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
 from kernwright.core.records import Record
-from kernwright.core.tensor import TensorSpec
 from kernwright.runtime.choice import Choice, choose, lenders
 from kernwright.store.binaries import BinaryCache
 from kernwright.store.database import Database
 from kernwright.store.home import cache_path
 from kernwright.tuner.history import generator_of
 
-_VERSION = 1
+_VERSION = 2
 
 
 def records_of(problems: Iterable[Problem], device: DeviceInfo) -> dict[Problem, Record]:
@@ -50,33 +48,14 @@ def _choice(variants: Variants, record: Record | None, cache: BinaryCache) -> Ch
         return choose(variants)
     key = digest(["plan", _VERSION, generator_of(variants), problem.config_id, grounds], 32)
     if stored := cache.get(key):
-        return _decoded(json.loads(stored))
+        config, plan, origin = json.loads(stored)
+        return Choice(config, Plan.from_json(plan), origin)
     choice = choose(variants)
     # A record that is no longer legal gives way to a loan, which the key says nothing of.
     if (record is not None) == (choice.origin in ("tuned", "stale")):
-        cache[key] = json.dumps(_encoded(choice)).encode()
+        cache[key] = json.dumps([choice.config, choice.plan.to_json(), choice.origin]).encode()
     return choice
 
 
 def _loans(variants: Variants) -> list[Any]:
     return [lender.config for lender in lenders(variants.problem, variants.device, Database()) if lender.near]
-
-
-def _encoded(choice: Choice) -> dict[str, Any]:
-    return {
-        "config": choice.config,
-        "origin": choice.origin,
-        "buffers": [[own.name, own.role, own.spec.to_json(), own.values] for own in choice.plan.buffers],
-        "launches": [astuple(launch) for launch in choice.plan.launches],
-    }
-
-
-def _decoded(data: dict[str, Any]) -> Choice:
-    buffers = (
-        Buffer(name, role, TensorSpec.from_json(spec), tuple(values)) for name, role, spec, values in data["buffers"]
-    )
-    launches = (
-        Launch(name, source, tuple(Argument(*own) for own in arguments), tuple(grid), local and tuple(local), *rest)
-        for name, source, arguments, grid, local, *rest in data["launches"]
-    )
-    return Choice(data["config"], Plan(tuple(buffers), tuple(launches)), data["origin"])

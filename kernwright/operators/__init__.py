@@ -9,8 +9,10 @@ from kernwright.operators.conv2d import Conv2d
 from kernwright.operators.depth_to_space import DepthToSpace
 from kernwright.operators.depthwise_conv2d import DepthwiseConv2d
 from kernwright.operators.elementwise import Cast, Elementwise
+from kernwright.operators.fused import Fused
 from kernwright.operators.gemm import Gemm
 from kernwright.operators.lrn import Lrn
+from kernwright.operators.norms import GroupNorm, LayerNorm, RmsNorm
 from kernwright.operators.pad import Pad
 from kernwright.operators.panels import Interleave4x4, Transpose1xW
 from kernwright.operators.pool2d import Pool2d
@@ -22,7 +24,7 @@ from kernwright.operators.softmax import Softmax
 from kernwright.operators.space_batch import BatchToSpace, SpaceToBatch
 
 # Operators written against version 0.1 import these four modules from here.
-__all__ = ["REGISTRY", "arguments", "buffers", "find_op", "images", "knobs"]
+__all__ = ["ALL_OPERATORS", "REGISTRY", "arguments", "buffers", "find_op", "images", "knobs"]
 
 REGISTRY: dict[str, Op] = {
     op.name: op
@@ -48,8 +50,13 @@ REGISTRY: dict[str, Op] = {
         Pad(),
         Concat(),
         Cast(),
+        LayerNorm(),
+        RmsNorm(),
+        GroupNorm(),
     )
 }
+#: With those that only networks use. They are tuned, recorded and tested like the others, but are not public.
+ALL_OPERATORS: dict[str, Op] = REGISTRY | {op.name: op for op in (Fused(),)}
 
 
 def find_op(name: str) -> Op:

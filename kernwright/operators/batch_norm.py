@@ -16,13 +16,12 @@ from kernwright.codegen.view import View, Views, merge_where_possible
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.dtypes import F32, FLOATS, HostArray
 from kernwright.core.epilogue import Epilogue
-from kernwright.core.errors import invalid
 from kernwright.core.problem import OUTPUT, Algorithm, Op, Pick, Problem
 from kernwright.core.sampling import random_array
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
 from kernwright.operators.common import activations
-from kernwright.operators.common.arguments import check_dtype, check_shape, real, require
+from kernwright.operators.common.arguments import check_dtype, check_shape, not_negative, require
 from kernwright.operators.common.images import Image, axes_of, by_images, checked_image, example_image, to_nchw
 
 
@@ -53,10 +52,8 @@ class BatchNorm(Op):
         for name, spec in parameters.items():
             check_shape(name, spec, (image.c,), f"one value for each channel of x in {layout}")
             check_dtype(name, spec, [x.dtype, F32])
-        if real("epsilon", epsilon) < 0:
-            raise invalid("epsilon", epsilon, "a number that is not negative")
-        params = {"layout": layout, "epsilon": float(epsilon)}
-        epilogue = Epilogue(activation=activations.parse_activation(activation))
+        params = {"layout": layout, "epsilon": not_negative("epsilon", epsilon)}
+        epilogue = Epilogue.of(activation=activations.parse_activation(activation))
         return Problem(self, {"x": x, **parameters}, TensorSpec(x.shape, x.dtype), params, epilogue)
 
     def reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
@@ -65,7 +62,7 @@ class BatchNorm(Op):
 
         def compute(images: slice) -> HostArray:
             normal = (x[images] - of["mean"]) / np.sqrt(of["var"] + problem.params["epsilon"])
-            return activations.activate(of.get("gamma", 1) * normal + of.get("beta", 0), problem.epilogue.activation)
+            return np.asarray(of.get("gamma", 1) * normal + of.get("beta", 0))
 
         return by_images(problem, compute)
 

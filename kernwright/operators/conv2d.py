@@ -50,6 +50,8 @@ class Conv2d(Op):
     tensors = ("x", "weights", "bias", "residual")
     in_place = ("residual",)
     packable = ("weights",)
+    takes_epilogue = rereads = True
+    addend, wide_inputs = "residual", ("bias",)
 
     def problem(
         self,
@@ -83,7 +85,7 @@ class Conv2d(Op):
             check_dtype("residual", residual, [x.dtype])
             inputs["residual"] = residual
             addends.append(Addend("residual"))
-        epilogue = Epilogue(addends=tuple(addends), activation=activations.parse_activation(activation))
+        epilogue = Epilogue.of(addends=addends, activation=activations.parse_activation(activation))
         return Problem(self, inputs, output, {"layout": layout, "groups": groups, **window._asdict()}, epilogue)
 
     def reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
@@ -101,14 +103,9 @@ class Conv2d(Op):
                     met.reshape(len(values), groups, filters.shape[2], sums.shape[-1]),
                 )
                 sums += taps * met if filters.shape[2] == 1 else np.ascontiguousarray(taps) @ met
-            sums = sums.reshape(len(values), *output[1:])
-            if "bias" in inputs:
-                sums += inputs["bias"][:, None, None]
-            if "residual" in inputs:
-                sums += to_nchw(inputs["residual"], layout)[images]
-            return activations.activate(sums, problem.epilogue.activation)
+            return sums.reshape(len(values), *output[1:])
 
-        return by_images(problem, compute, threads=filters.shape[2] == 1)
+        return by_images(problem, compute, inputs, threads=filters.shape[2] == 1)
 
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
         planar = problem.params["layout"] == "NCHW"
@@ -137,7 +134,7 @@ class Conv2d(Op):
 
     def kinship(self, problem: Problem) -> Any:
         shape = [*Window.of(problem).tags(), _filters(problem).c == 1]
-        return [problem.output.dtype.name, problem.params["layout"], shape, problem.constants]
+        return [problem.first_input.dtype.name, problem.params["layout"], shape, problem.constants]
 
     def flops(self, problem: Problem) -> int:
         return 2 * Window.of(problem).taps * _filters(problem).c * problem.output.size

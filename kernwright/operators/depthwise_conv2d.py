@@ -33,7 +33,7 @@ from kernwright.operators.common.images import (
     example_image,
     to_nchw,
 )
-from kernwright.operators.common.quantization import parse_quantization, requantization, requantize
+from kernwright.operators.common.quantization import parse_quantization, requantization
 from kernwright.operators.common.windows import Window
 
 
@@ -64,12 +64,12 @@ class DepthwiseConv2d(Op):
         channels, kernel = _checked_weights(require("weights", weights), x, image, layout)
         window = Window.checked(image, kernel, stride, dilation, padding)
         inputs = {"x": x, "weights": weights}
-        epilogue = Epilogue(activation=activations.parse_activation(activation))
+        activation, addends, steps = activations.parse_activation(activation), [], None
         if bias is not None:
             check_shape("bias", bias, (channels,), "one value for each output channel")
             check_dtype("bias", bias, [S32] if x.dtype in QUANTIZED else [x.dtype, F32])
             inputs["bias"] = bias
-            epilogue = replace(epilogue, addends=(Addend("bias", axis=channel_axis(layout)),))
+            addends.append(Addend("bias", axis=channel_axis(layout)))
 
         params = {"layout": layout, **window._asdict()}
         quants = {"input_quant": input_quant, "weight_quant": weight_quant, "output_quant": output_quant}
@@ -77,11 +77,11 @@ class DepthwiseConv2d(Op):
             of_x = parse_quantization("input_quant", input_quant, x.dtype)
             of_weights = parse_quantization("weight_quant", weight_quant, weights.dtype, channels)
             of_y = parse_quantization("output_quant", output_quant, x.dtype)
-            steps = requantization(of_x, of_weights, of_y, epilogue.activation, x.dtype, channel_axis(layout))
-            epilogue = replace(epilogue, activation=None, requantization=steps)
+            steps = requantization(of_x, of_weights, of_y, activation, x.dtype, channel_axis(layout))
             params["zero_points"] = (of_x.zero_point, of_weights.zero_point)
         elif given := next((name for name, value in quants.items() if value is not None), None):
             raise invalid(given, quants[given], f"None, since x is {x.dtype.name} and not uint8 or int8")
+        epilogue = Epilogue.of(addends=addends, activation=None if steps else activation, requantization=steps)
         return Problem(self, inputs, window.output(image, channels).spec(layout, x.dtype, x.ndim), params, epilogue)
 
     def reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
@@ -99,11 +99,9 @@ class DepthwiseConv2d(Op):
             sums = np.zeros_like(values, shape=(len(values), *output[1:]))
             for row, column, met in Window.of(problem).shifted_views(values, output):
                 sums += met * filters[:, row, column, None, None]
-            if "bias" in inputs:
-                sums += inputs["bias"][:, None, None]
-            return requantize(sums, steps) if steps else activations.activate(sums, problem.epilogue.activation)
+            return sums
 
-        return by_images(problem, compute)
+        return by_images(problem, compute, inputs)
 
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
         return depthwise_algorithms(problem, device)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -35,6 +35,9 @@ class Gemm(Op):
     tensors = ("a", "b", "c")
     in_place = ("c",)
     packable = ("a", "b")
+    takes_epilogue = True
+    addend, wide_inputs = "c", ("c",)
+    broadcasts: ClassVar = {"a": slice(-2), "b": slice(-2), "c": slice(None)}
 
     def problem(
         self,
@@ -59,7 +62,7 @@ class Gemm(Op):
             )
         batches = _broadcast("b", b, a.shape[:-2], b.shape[:-2], f"batch axes that broadcast with those of a {a.shape}")
         inputs, shape = {"a": a, "b": b}, (*batches, m, n)
-        epilogue = Epilogue(real("alpha", alpha), activation=activations.parse_activation(activation))
+        alpha, activation, addends = real("alpha", alpha), activations.parse_activation(activation), []
         if real("beta", beta) == 0:
             params[UNREAD] = ("c",)
         elif c is not None:
@@ -69,17 +72,14 @@ class Gemm(Op):
             if shape[-2:] != (m, n):
                 raise invalid("the shape of c", c.shape, expected)
             inputs["c"] = c
-            epilogue = replace(epilogue, addends=(Addend("c", float(beta)),))
-        return Problem(self, inputs, TensorSpec(shape, a.dtype), params, epilogue)
+            addends.append(Addend("c", float(beta)))
+        return Problem(self, inputs, TensorSpec(shape, a.dtype), params, Epilogue.of(alpha, addends, activation))
 
     def reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
         a, b = (inputs[name].astype(np.float64) for name in "ab")
         a, b = (x.swapaxes(-1, -2) if problem.params[f"trans_{name}"] else x for name, x in (("a", a), ("b", b)))
         with np.errstate(all="ignore"):
-            result = problem.epilogue.scale * (a @ b)
-            for addend in problem.epilogue.addends:
-                result = result + addend.scale * inputs[addend.name].astype(np.float64)
-            return activations.activate(result, problem.epilogue.activation).astype(np.float32)
+            return np.broadcast_to(problem.epilogue.apply(a @ b, inputs), problem.output.shape).astype(np.float32)
 
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
         product = _product(problem)
@@ -109,7 +109,7 @@ class Gemm(Op):
         return [f"n{problem.output.shape[-1]}", transposes, activations.activation_tag(problem.epilogue.activation)]
 
     def kinship(self, problem: Problem) -> Any:
-        return [problem.output.dtype.name, self.tags(problem)[1], problem.constants]
+        return [problem.first_input.dtype.name, self.tags(problem)[1], problem.constants]
 
     def flops(self, problem: Problem) -> int:
         return 2 * problem.output.size * _matrix("a", problem.inputs["a"], problem.params["trans_a"])[1]

@@ -79,7 +79,11 @@ class Winograd(Algorithm):
     def space(self, problem: Problem, device: DeviceInfo) -> Space | None:
         layout, window = problem.params["layout"], Window.of(problem)
         x, y = Image.of(problem.first_input, layout), Image.of(problem.output, layout)
-        plain = window[:3] == ((3, 3), (1, 1), (1, 1)) and problem.params["groups"] == 1 and problem.output.dtype == F32
+        plain = (
+            window[:3] == ((3, 3), (1, 1), (1, 1))
+            and problem.params["groups"] == 1
+            and problem.first_input.dtype == F32
+        )
         if not plain or x.c not in _CHANNELS[self._tile] or y.c < _CHANNELS[self._tile].start:
             return None
         steps = Steps(problem, device)

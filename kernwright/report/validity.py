@@ -11,7 +11,7 @@ from kernwright.core.device_info import DeviceInfo
 from kernwright.core.errors import UnsupportedError
 from kernwright.core.problem import Problem
 from kernwright.core.records import Record
-from kernwright.operators import REGISTRY
+from kernwright.operators import ALL_OPERATORS
 from kernwright.runtime.choice import legal_plan
 from kernwright.store.entries import StoredDevice, StoredProblem, seal_of
 from kernwright.tuner.history import generator_of
@@ -26,7 +26,7 @@ class Validity(NamedTuple):
 
 def rebuilt(stored: StoredProblem) -> Problem | None:
     """None for a user's operator, and for a description that this version makes no sense of."""
-    op = REGISTRY.get(stored.problem["operator"]) if stored.built_in else None
+    op = ALL_OPERATORS.get(stored.problem["operator"]) if stored.built_in else None
     try:
         problem = op and Problem.from_json(stored.problem, op)
         return problem if problem and StoredProblem.of(problem).config_id == stored.config_id else None

@@ -64,8 +64,11 @@ def choose(variants: Variants, config: Config | None = None, strict: bool = Fals
     return choice or Choice(dict(variants.default), variants.plan(variants.default), "default")
 
 
-def is_current(record: Record, plan: Plan, device: DeviceInfo) -> bool:
-    return record.plan_hash == plan.hash and record.driver == device.driver
+def is_current(record: Record, plan: Plan, device: DeviceInfo, database: Database) -> bool:
+    if record.driver != device.driver or record.plan_hash == plan.hash:
+        return record.driver == device.driver
+    with database.reading() as tables:
+        return plan.had_hash(record.plan_hash, tables.build(record).sources)
 
 
 def legal_plan(variants: Variants, config: Any) -> Plan | None:
@@ -112,7 +115,7 @@ def _recorded(variants: Variants, database: Database) -> Choice | None:
     record = database.record(variants.problem.config_id, variants.device.key)
     if record is None or (plan := legal_plan(variants, record.config)) is None:
         return None
-    return Choice(record.config, plan, "tuned" if is_current(record, plan, variants.device) else "stale")
+    return Choice(record.config, plan, "tuned" if is_current(record, plan, variants.device, database) else "stale")
 
 
 def _borrowed(variants: Variants, database: Database | None) -> Choice | None:

@@ -58,4 +58,4 @@ def _checksum(key: str, binary: bytes) -> bytes:
 def binary_key(info: DeviceInfo, launch: Launch) -> str:
     """A CPU driver may compile again for each launch size, so there the size is part of the key."""
     geometry = [launch.grid, launch.local] if info.kind == "cpu" else None
-    return digest([info.key, info.driver, launch.source, geometry], 32)
+    return digest([info.key, info.driver, launch.code, geometry], 32)

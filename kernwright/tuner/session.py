@@ -105,7 +105,7 @@ class Session:
     def _is_current(self, record: Record) -> bool:
         try:
             return record.config in self._variants and is_current(
-                record, self._variants.plan(record.config), self._runner.info
+                record, self._variants.plan(record.config), self._runner.info, self._database
             )
         except InvalidArgumentError:
             return False
@@ -295,7 +295,7 @@ class Session:
 
 def _fixture(problem: Problem) -> Fixture:
     fixture = Fixture.of(problem)
-    if not np.isfinite(fixture.expected).any():
+    if not np.isfinite(fixture.answers[0].expected).any():
         raise TuningError(
             f"the reference of {problem.op.name} gives no finite value on the tuning inputs, so it cannot tell right "
             "from wrong; give custom_op `tuning_inputs` that suit it"

@@ -14,7 +14,7 @@ import kernwright
 from kernwright.algorithms.variants import Variants
 from kernwright.core.device_info import Feature
 from kernwright.core.errors import UnsupportedError
-from kernwright.operators import REGISTRY
+from kernwright.operators import ALL_OPERATORS
 from kernwright.tuner.measure.fixture import Fixture
 from kernwright.tuner.measure.verifier import Verifier
 from tests.back_ends import device_with
@@ -39,26 +39,26 @@ def conforms(device, info, op, data):
     assert verifier.fault(*verifier.load(variants.plan(config))) is None
 
 
-@pytest.mark.parametrize("name", REGISTRY)
+@pytest.mark.parametrize("name", ALL_OPERATORS)
 @examples(8)
 @given(data=st.data())
 def test_the_device_s_own_kernels(device, name, data):
-    conforms(device, device.info, REGISTRY[name], data)
+    conforms(device, device.info, ALL_OPERATORS[name], data)
 
 
-@pytest.mark.parametrize("name", REGISTRY)
+@pytest.mark.parametrize("name", ALL_OPERATORS)
 @examples(8)
 @given(data=st.data())
 def test_kernels_meant_for_a_gpu(device, name, data):
     if device.info.has(Feature.FAST_LOCAL_MEMORY):
         pytest.skip("the device's own kernels are these")
-    conforms(device, as_gpu(device.info), REGISTRY[name], data)
+    conforms(device, as_gpu(device.info), ALL_OPERATORS[name], data)
 
 
-@pytest.mark.parametrize("name", REGISTRY)
+@pytest.mark.parametrize("name", ALL_OPERATORS)
 def test_every_algorithm(device, name):
     """Sampling alone may miss an algorithm that applies to few shapes."""
     for info in dict.fromkeys([device.info, as_gpu(device.info)] if device.info.kind == "cpu" else [device.info]):
-        for variants, config in each_algorithm(REGISTRY[name], info):
+        for variants, config in each_algorithm(ALL_OPERATORS[name], info):
             verifier = Verifier(device, Fixture.of(variants.problem), misaligned=True)
             assert verifier.fault(*verifier.load(variants.plan(config))) is None, (variants.problem.to_json(), config)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kernwright.operators import REGISTRY
+from kernwright.operators import ALL_OPERATORS
 from tests.calls import python
 
 pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
@@ -41,7 +41,7 @@ def test_the_operators_leave_the_log_empty(tmp_path, depth):
     ]
     code = f"import pytest, sys; sys.exit(pytest.main({arguments!r}))"
     printed, log = simulated(code, tmp_path / "log", KERNWRIGHT_TEST_DEPTH=str(depth))
-    assert f"{2 * len(REGISTRY)} passed" in printed
+    assert f"{2 * len(ALL_OPERATORS)} passed" in printed
     assert log == ""
 
 
@@ -50,7 +50,7 @@ def test_tensor_core_kernels_with_their_instructions_emulated(tmp_path):
         from dataclasses import replace
 
         import kernwright
-        from kernwright.operators import REGISTRY
+        from kernwright.operators import ALL_OPERATORS
         from kernwright.tuner.measure.fixture import Fixture
         from kernwright.tuner.measure.verifier import Verifier
         from tests.examples import each_algorithm
@@ -59,7 +59,7 @@ def test_tensor_core_kernels_with_their_instructions_emulated(tmp_path):
         device = kernwright.get_device()
         info = replace(device.info, features=(*device.info.features, "ptx_mma"), local_memory=32 << 10)
         for name in ("gemm", "conv2d"):
-            for variants, config in each_algorithm(REGISTRY[name], info, 2):
+            for variants, config in each_algorithm(ALL_OPERATORS[name], info, 2):
                 if config["algorithm"] == "tensor_cores":
                     verifier = Verifier(device, Fixture.of(variants.problem), misaligned=True)
                     print(verifier.fault(*verifier.load(emulated(variants.plan(config)))))

@@ -5,24 +5,23 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from kernwright.algorithms.variants import Variants
 from kernwright.codegen.kernel import KernelSpec, KernelWriter
 from kernwright.core.errors import UnsupportedError
-from kernwright.operators import REGISTRY
+from kernwright.operators import ALL_OPERATORS
 from tests.examples import GLES, example_config, example_problem, examples, picker
 
 
 @pytest.mark.skipif(not shutil.which("glslangValidator"), reason="needs glslangValidator")
-@pytest.mark.parametrize("name", REGISTRY)
+@pytest.mark.parametrize("name", ALL_OPERATORS)
 @examples(10)
 @given(data=st.data())
 def test_shaders_compile(name, data):
     pick = picker(data)
-    problem = example_problem(REGISTRY[name], pick)
-    assume(problem.output.itemsize <= 4)
+    problem = example_problem(ALL_OPERATORS[name], pick)
     variants = Variants(problem, GLES)
     for source in variants.plan(example_config(variants, pick)).sources.values():
         done = subprocess.run(

@@ -73,12 +73,12 @@ class GLESDevice(Device):
     def _program(self, launch: Launch, binaries: Binaries | None) -> ShaderProgram:
         key = self.binary_key(launch)
         stored = None if binaries is None else binaries.get(key)
-        if launch.source not in self._programs:
+        if launch.code not in self._programs:
             if len(self._programs) == _PROGRAMS_KEPT:
                 del self._programs[next(iter(self._programs))]
-            self._programs[launch.source] = self.queue.run(lambda: ShaderProgram(self.queue, launch, stored, self.name))
-            stored = stored if self._programs[launch.source].from_binary else None
-        program = self._programs[launch.source]
+            self._programs[launch.code] = self.queue.run(lambda: ShaderProgram(self.queue, launch, stored, self.name))
+            stored = stored if self._programs[launch.code].from_binary else None
+        program = self._programs[launch.code]
         wanted = stored is None and self._description.has_binaries
         if binaries is not None and wanted and (binary := self.queue.run(program.binary)):
             binaries[key] = binary

@@ -203,10 +203,10 @@ class OpenCLDevice(Device):
             key = self.binary_key(launch)
             with self._lock:
                 binary = binaries.get(key) if binaries is not None else None
-                program = self._programs.get(launch.source) or (binary and self._from_binary(binary))
+                program = self._programs.get(launch.code) or (binary and self._from_binary(binary))
                 if not program:  # A binary that the driver refused is as good as missing.
                     program, binary = self._from_source(launch), None
-                self._keep(launch.source, program)
+                self._keep(launch.code, program)
                 launchers.append(KernelLauncher(self.queue, program, launch))
                 if binaries is not None and binary is None:
                     binaries[key] = self._binary(program, launch, plan)

@@ -1,21 +1,16 @@
-"""The `activation` argument, and what an epilogue means in NumPy."""
+"""The `activation` argument."""
 
 import math
 from typing import Any
 
-import numpy as np
-
-from kernwright.core.dtypes import HostArray
-from kernwright.core.epilogue import Activation
+from kernwright.core.epilogue import PLAIN_ACTIVATIONS, Activation
 from kernwright.core.errors import invalid
 from kernwright.operators.common.arguments import plain, real
 
 _NAMED = {
     "relu": Activation("clamp", 0.0),
     "relu6": Activation("clamp", 0.0, 6.0),
-    "sigmoid": Activation("sigmoid"),
-    "silu": Activation("silu"),
-    "hardswish": Activation("hardswish"),
+    **{name: Activation(name) for name in PLAIN_ACTIVATIONS},
 }
 EXAMPLES = (None, *_NAMED, ("clamp", -0.5, 0.25), ("leaky_relu", 0.1))
 
@@ -44,17 +39,12 @@ def _clamp(value: Any, low: Any, high: Any) -> Activation:
     return Activation("clamp", low, high)
 
 
-def activate(values: HostArray, activation: Activation | None) -> HostArray:
-    if activation is None:
-        return values
-    if activation.kind == "clamp":
-        low, high = activation.low, activation.high
-        return np.clip(values, -np.inf if low is None else low, np.inf if high is None else high)
-    if activation.kind == "leaky_relu":
-        return np.where(values < 0, values * activation.slope, values)
-    gate = np.clip(values + 3, 0, 6) / 6 if activation.kind == "hardswish" else 1 / (1 + np.exp(-values))
-    return np.asarray(gate if activation.kind == "sigmoid" else values * gate)
-
-
 def activation_tag(activation: Activation | None) -> str:
     return next((name for name, known in _NAMED.items() if known == activation), activation.kind if activation else "")
+
+
+def as_argument(activation: Activation | None) -> Any:
+    """The value of the argument that asks for an activation."""
+    if activation is None or activation.kind in PLAIN_ACTIVATIONS:
+        return activation and activation.kind
+    return (activation.kind, *([activation.low, activation.high] if activation.slope is None else [activation.slope]))

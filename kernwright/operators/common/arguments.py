@@ -42,6 +42,12 @@ def real(argument: str, value: Any) -> float:
     return float(value)
 
 
+def not_negative(argument: str, value: Any) -> float:
+    if real(argument, value) < 0:
+        raise invalid(argument, value, "a number that is not negative")
+    return real(argument, value)
+
+
 def flag(argument: str, value: Any) -> bool:
     value = plain(value)
     if not isinstance(value, int) or value not in (0, 1):

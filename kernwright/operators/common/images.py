@@ -1,17 +1,20 @@
 """Image tensors in either layout, and with or without a batch axis."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernwright.core.dtypes import DType, HostArray
+from kernwright.core.epilogue import RESULT
 from kernwright.core.errors import invalid
+from kernwright.core.expression import evaluate
 from kernwright.core.problem import Pick, Problem
 from kernwright.core.tensor import TensorSpec
 from kernwright.operators.common.arguments import choice, require
+from kernwright.operators.common.quantization import requantize
 
 LAYOUTS = ("NCHW", "NHWC")
 #: Extents at, below and above the edges of tiles and vectors, for examples.
@@ -60,19 +63,32 @@ def from_nchw(array: HostArray, problem: Problem) -> HostArray:
     return ordered.reshape(problem.output.shape)
 
 
-def by_images(problem: Problem, compute: Callable[[slice], HostArray], threads: bool = True) -> HostArray:
+def by_images(
+    problem: Problem,
+    compute: Callable[[slice], HostArray],
+    inputs: Mapping[str, HostArray] | None = None,
+    threads: bool = True,
+) -> HostArray:
     """Puts a reference together from `compute(images)`, which gives NCHW values for a slice of the batch.
 
-    A few images at a time keep float64 temporaries in cache, and NumPy lets threads share the work. Work
-    that goes to BLAS has threads of its own.
+    It applies the epilogue, whose operands are among `inputs`. A few images at a time keep float64 temporaries in
+    cache, and NumPy lets threads share the work. Work that goes to BLAS has threads of its own.
     """
     result = np.empty(problem.output.shape, np.float32 if problem.output.dtype.kind == "f" else problem.output.dtype)
-    target = to_nchw(result, problem.params["layout"])
+    layout, epilogue = problem.params["layout"], problem.epilogue
+    target = to_nchw(result, layout)
+    operands = {
+        name: to_nchw(np.broadcast_to(array, result.shape), layout)
+        for name, array in epilogue.aligned(inputs or {}).items()
+    }
     step = max(1, _CHUNK_ELEMENTS * len(target) // max(result.size, 1))
 
     def fill(start: int) -> None:
+        images = slice(start, start + step)
         with np.errstate(all="ignore"):
-            target[start : start + step] = compute(slice(start, start + step))
+            arrays = {RESULT: compute(images), **{name: array[images] for name, array in operands.items()}}
+            [values] = evaluate([epilogue.expression], arrays)
+            target[images] = requantize(values, epilogue.requantization) if epilogue.requantization else values
 
     with ThreadPoolExecutor(os.cpu_count() if threads else 1) as pool:
         list(pool.map(fill, range(0, len(target), step)))

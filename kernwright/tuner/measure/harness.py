@@ -46,8 +46,8 @@ class Harness:
         fixture = source if isinstance(source, Fixture) else Fixture.of(source)
         verifier = Verifier(self._device, fixture)
         self._sets = [verifier.arrays]
-        for _ in range(_copies_to_stay_cold(sum(spec.nbytes for spec in fixture.specs), self._device.info) - 1):
-            originals = [*verifier.inputs.values(), verifier.output]
+        for _ in range(_copies_to_stay_cold(fixture.nbytes, self._device.info) - 1):
+            originals = verifier.tensors
             copies = [Guarded(self._device, original.spec) for original in originals]
             for copy, original in zip(copies, originals, strict=True):
                 copy.copy_from(original)

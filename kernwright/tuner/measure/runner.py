@@ -111,7 +111,7 @@ class LocalRunner(Runner):
         self._threads = ThreadPoolExecutor(2 * self.width + 1)
         self._timing_lock = lock or TimingLock()
         self._source: Problem | Fixture | None = None
-        #: By source, which the local sizes of a kernel share.
+        #: By code, which the local sizes of a kernel share.
         self._binaries: dict[str, bytes | None] = {}
         self._abandoned = threading.Event()
         self._on_device: set[Worker] = set()
@@ -183,14 +183,14 @@ class LocalRunner(Runner):
     def _build(self, plan: Plan) -> Measurement | None:
         """None if the timing worker has what it needs."""
         binaries = self._binaries
-        if any(launch.source not in binaries for launch in plan.launches):
+        if any(launch.code not in binaries for launch in plan.launches):
             with self._borrowed() as builder:
                 process = builder.process()
                 try:
                     built = process.call(_BUILD_SECONDS, "build", plan)
                 except WorkerFailure as failure:
                     return _failed(process, failure)
-            binaries.update(zip((launch.source for launch in plan.launches), built, strict=True))
+            binaries.update(zip((launch.code for launch in plan.launches), built, strict=True))
         return None
 
     def _measure(
@@ -215,7 +215,7 @@ class LocalRunner(Runner):
 
     def _check(self, process: Process, plan: Plan, deadline: float, keep_others: bool = False) -> float:
         """Returns how long it took."""
-        built = [self._binaries.get(launch.source) for launch in plan.launches]
+        built = [self._binaries.get(launch.code) for launch in plan.launches]
         if not all(built):
             process.call(_BUILD_SECONDS, "compile", plan)
         start = time.monotonic()

@@ -15,7 +15,7 @@ from kernwright.core.tensor import TensorSpec
 from kernwright.runtime.executor import Executor
 from kernwright.store.binaries import Binaries
 from kernwright.tuner.measure.canaries import INPUT_PATTERN, OUTPUT_PATTERN, SCRATCH_PATTERN, Guarded
-from kernwright.tuner.measure.fixture import Fixture
+from kernwright.tuner.measure.fixture import Answer, Fixture
 
 # Above this many elements, comparing on the device repays the build of the kernel that does it.
 _LARGE = 1 << 19
@@ -26,19 +26,13 @@ class Verifier:
 
     def __init__(self, device: Device, fixture: Fixture, misaligned: bool = False) -> None:
         self.device, self.fixture = device, fixture
-        guard_pages = not fixture.trusted
-        inputs = [Guarded(device, spec, misaligned, INPUT_PATTERN, guard_pages) for spec in fixture.specs[:-1]]
-        self.output = Guarded(device, fixture.specs[-1], misaligned, OUTPUT_PATTERN, guard_pages)
+        inputs = [Guarded(device, spec, misaligned, INPUT_PATTERN, not fixture.trusted) for spec in fixture.input_specs]
         self.inputs = dict(zip(fixture.inputs, inputs, strict=True))
-        self.arrays = [guarded.array for guarded in (*inputs, self.output)]
+        self._outputs = [_Output(device, answer, misaligned, fixture.trusted) for answer in fixture.answers]
+        #: The inputs, and then the outputs.
+        self.tensors = [*inputs, *(output.guarded for output in self._outputs)]
+        self.arrays = [guarded.array for guarded in self.tensors]
         self._fill_inputs()
-        spec = self.output.spec
-        self._poison = None
-        if (poison := _own_poison(fixture)) is not None:
-            self._poison = Guarded(device, spec, misaligned)
-            self._poison.set(poison)
-        comparable = spec.dtype in FLOATS or (not fixture.tolerance and spec.itemsize <= 4)
-        self._screen = _Screen(device, fixture) if spec.size > _LARGE and spec.is_dense and comparable else None
 
     def load(self, plan: Plan, binaries: Binaries | None = None) -> tuple[Executor, dict[str, Guarded]]:
         """An executor for a plan, and the guarded buffers of its own that it uses."""
@@ -52,16 +46,15 @@ class Verifier:
         """Runs a loaded plan once on poisoned memory, and says what it did wrong, if anything."""
         for guarded in own.values():
             guarded.poison()
-        if self._poison:
-            self.output.copy_from(self._poison)
-        else:
-            self.output.poison()
+        for output in self._outputs:
+            output.poison()
         executor.run(self.arrays)
         self.device.finish()
         fault = (
-            self._overrun({**self.inputs, **own, "the output": self.output})
+            _overrun({**self.inputs, **own}, thorough=False)
+            or next(filter(None, (_overrun({"the output": own.guarded}, thorough=True) for own in self._outputs)), None)
             or self._changed_input()
-            or self._mismatch()
+            or next(filter(None, (output.mismatch() for output in self._outputs)), None)
         )
         if fault:
             self._fill_inputs()
@@ -72,12 +65,6 @@ class Verifier:
             guarded.poison()
             guarded.set(self.fixture.inputs[name])
 
-    def _overrun(self, buffers: dict[str, Guarded]) -> str | None:
-        for name, guarded in buffers.items():
-            if place := guarded.damage(thorough=guarded is self.output):
-                return f"it wrote {place} of {name}"
-        return None
-
     def _changed_input(self) -> str | None:
         """The large inputs of trusted kernels are left to the final round, whose check fails if they have changed."""
         largest = _LARGE if self.fixture.trusted else math.inf
@@ -87,19 +74,44 @@ class Verifier:
                 return f"it wrote to its input {name}"
         return None
 
-    def _mismatch(self) -> str | None:
-        if self._screen and self._screen.passes(self.output.array):
+
+def _overrun(buffers: dict[str, Guarded], thorough: bool) -> str | None:
+    for name, guarded in buffers.items():
+        if place := guarded.damage(thorough):
+            return f"it wrote {place} of {name}"
+    return None
+
+
+class _Output:
+    def __init__(self, device: Device, answer: Answer, misaligned: bool, trusted: bool) -> None:
+        self._answer, spec = answer, answer.spec
+        self.guarded = Guarded(device, spec, misaligned, OUTPUT_PATTERN, not trusted)
+        self._poison = None
+        if (poison := _own_poison(answer, trusted)) is not None:
+            self._poison = Guarded(device, spec, misaligned)
+            self._poison.set(poison)
+        comparable = spec.dtype in FLOATS or (not answer.tolerance and spec.itemsize <= 4)
+        self._screen = _Screen(device, answer) if spec.size > _LARGE and spec.is_dense and comparable else None
+
+    def poison(self) -> None:
+        if self._poison:
+            self.guarded.copy_from(self._poison)
+        else:
+            self.guarded.poison()
+
+    def mismatch(self) -> str | None:
+        if self._screen and self._screen.passes(self.guarded.array):
             return None
-        return mismatch(self.output.get(), self.fixture.expected, self.fixture.tolerance)
+        return mismatch(self.guarded.get(), self._answer.expected, self._answer.tolerance, self._answer.slack)
 
 
-def _own_poison(fixture: Fixture) -> HostArray | None:
-    """What to fill the output with, where the canaries' pattern could pass for a right answer."""
-    spec, expected = fixture.specs[-1], fixture.expected
-    if not fixture.tolerance and (spec.itemsize <= 2 or not fixture.trusted):
+def _own_poison(answer: Answer, trusted: bool) -> HostArray | None:
+    """What to fill an output with, where the canaries' pattern could pass for a right answer."""
+    spec, expected = answer.spec, answer.expected
+    if not answer.tolerance and (spec.itemsize <= 2 or not trusted):
         # Any fixed pattern is some 8- or 16-bit element's right value, but the inverse of the answer never is.
         return np.asarray(~expected.astype(spec.dtype, copy=False).view(unsigned(spec.itemsize))).view(spec.dtype)
-    if spec.dtype.kind == "f" and not fixture.trusted and (undefined := np.isnan(expected)).any():
+    if spec.dtype.kind == "f" and not trusted and (undefined := np.isnan(expected)).any():
         return np.where(undefined, 0, np.nan).astype(spec.dtype)
     return None
 
@@ -107,9 +119,9 @@ def _own_poison(fixture: Fixture) -> HostArray | None:
 class _Screen:
     """Compares on the device. It passes only answers that are right; the host has the last word on the others."""
 
-    def __init__(self, device: Device, fixture: Fixture) -> None:
-        spec, tolerance = fixture.specs[-1], fixture.tolerance
-        expected = fixture.expected.astype(F32 if tolerance else spec.dtype, copy=False).reshape(-1)
+    def __init__(self, device: Device, answer: Answer) -> None:
+        spec, tolerance = answer.spec, answer.tolerance
+        expected = answer.expected.astype(F32 if tolerance else spec.dtype, copy=False).reshape(-1)
         got = TensorSpec(spec.size, spec.dtype, alignment=spec.alignment)
         specs = {"got": got, "expected": TensorSpec(spec.size, expected.dtype), "y": TensorSpec(1, S32)}
         views = {name: View.of(name, own, "i") for name, own in specs.items()}

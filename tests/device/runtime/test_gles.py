@@ -222,8 +222,6 @@ def test_failures_are_reported_and_leave_the_device_working(gles):
         Executor(gles, plan_of("", grid=(1, gles.info.max_groups + 1)))
     with pytest.raises(UnsupportedError, match="too large"):
         gles.empty((gles.info.max_buffer,))
-    with pytest.raises(UnsupportedError, match="8-byte"):
-        ops.interleave4x4(np.ones((4, 4)), device=gles)
     with pytest.raises(DeviceError, match="GL_INVALID_VALUE"):
         gles.queue.run(lambda: gles.queue.gl.UseProgram(12345))
     assert result_of(gles, plan_of("y[0] = 7;")) == 7

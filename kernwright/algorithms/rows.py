@@ -1,0 +1,222 @@
+"""Row kernels: several reductions over the same axes, with expressions before, between and after them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from kernwright.algorithms import knobs
+from kernwright.algorithms.arrangement import innermost
+from kernwright.algorithms.buffers import buffers_of
+from kernwright.algorithms.computation import Computation
+from kernwright.algorithms.passes import Pass, passes_of
+from kernwright.algorithms.tiling import Staged, Tiled, Tiling
+from kernwright.codegen.access import Lanes
+from kernwright.codegen.dialect import WORD, ceil_div
+from kernwright.codegen.grid import Grid
+from kernwright.codegen.index import Index
+from kernwright.codegen.kernel import KernelSpec, render
+from kernwright.codegen.sweep import Sweep
+from kernwright.codegen.view import View
+from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.core.dtypes import S32
+from kernwright.core.expression import loads_of
+from kernwright.core.plan import Plan
+from kernwright.core.problem import OUTPUT, Algorithm, Problem
+from kernwright.core.space import Config, Space
+from kernwright.core.tensor import TensorSpec
+
+_TEMPLATE = "ops/rows.jinja"
+#: The values of a row that one work-item may hold in registers, and how many it should where it has the choice.
+_MOST_HELD, _USUALLY_HELD = 64, 32
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The geometry of a computation that reduces."""
+
+    computation: Computation
+
+    @cached_property
+    def kept(self) -> dict[str, int]:
+        return {axis: extent for axis, extent in self.computation.extents.items() if axis not in self.swept}
+
+    @cached_property
+    def swept(self) -> dict[str, int]:
+        return {axis: extent for axis, extent in self.computation.extents.items() if axis in self.computation.reduced}
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.swept.values())
+
+    @cached_property
+    def along(self) -> str:
+        """The axis that vectors lie along."""
+        inner = innermost(self.computation.guide)
+        return list(self.swept)[-1] if inner in self.swept else inner
+
+    @property
+    def by_rows(self) -> bool:
+        """Whether the lanes of a vector belong to one row."""
+        return self.along in self.swept
+
+    @cached_property
+    def varying(self) -> list[str]:
+        """The operands and outputs that differ along a row."""
+        return [key for key, view in self.computation.views.items() if self.swept.keys() & view.axes.keys()]
+
+    @cached_property
+    def passes(self) -> list[Pass]:
+        return passes_of(self.computation.results, self.varying, self.length)
+
+    @cached_property
+    def reread(self) -> list[str]:
+        """The operands that more than one pass needs."""
+        return [name for name in self.varying if sum(name in own.reads for own in self.passes) > 1]
+
+    def widths(self, device: DeviceInfo) -> tuple[list[int], int]:
+        """The legal vector widths, and the usual one."""
+        guide = self.computation.guide
+        extent = guide.extents[self.along]
+        widths = self.computation.vector_widths(device, extent)
+        usual = min(knobs.preferred_width(device, guide, self.along), widths[-1])
+        return widths, usual // 2 if self.by_rows and usual > extent else usual
+
+    def tiles(self, width: int) -> Grid:
+        return Grid(self.kept) if self.by_rows else Grid(self.kept, {self.along: width}, (self.along,))
+
+    def steps(self, width: int) -> int:
+        """The vectors of one row, which a team shares out."""
+        return ceil_div(self.length, width if self.by_rows else 1)
+
+    def unrolls(self) -> list[int]:
+        """Beyond 8, unrolling serves only to keep a row in registers."""
+        counts = (1, 2, 4, 8, 16, 32) if self.reread else (1, 2, 4, 8)
+        return [count for count in counts if count < 2 * self.length]
+
+    def context(self, config: Config) -> dict[str, Any]:
+        lanes = Lanes(self.along, config["vector_width"])
+        sweep = Sweep(self.swept, lanes, config["unroll"], config.get("slices", 1))
+        return {
+            "computation": self.computation,
+            "passes": self.passes,
+            "varying": self.varying,
+            "resident": self.reread if sweep.is_resident else [],
+            "sweep": sweep,
+            "row_lanes": Lanes(self.along, 1 if self.by_rows else lanes.width),
+            "slice": Index(),
+            "loads_of": loads_of,
+        }
+
+
+class Alone(Tiled):
+    """A work-item walks the whole of a row."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    def tile_space(self, problem: Problem, device: DeviceInfo) -> Space:
+        widths, width = self._rows.widths(device)
+        space = {"vector_width": widths, "unroll": [count for count in self._rows.unrolls() if count <= 8]}
+        return Space(space, {"vector_width": width, "unroll": 8 if knobs.lockstep(device) else 4})
+
+    def tiling(self, problem: Problem, config: Config) -> Tiling:
+        rows, width, views = self._rows, config["vector_width"], self._rows.computation.views
+        # Staging copies whole rows of one input and one output.
+        stageable = rows.by_rows and all(
+            key in views and views[key].itemsize <= WORD and rows.kept.keys() <= views[key].axes.keys()
+            for key in ("x", OUTPUT)
+        )
+        independent = tuple(rows.kept) if stageable else ()
+        return Tiling(_TEMPLATE, views, rows.tiles(width), width, rows.context(config), independent)
+
+
+class Teams(Algorithm):
+    """`slices` work-items share each row, and combine their parts through local memory."""
+
+    name = "teams"
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    def space(self, problem: Problem, device: DeviceInfo) -> Space | None:
+        rows = self._rows
+        sizes = [size for size in (32, 64, 128, 256, 512, 1024) if size <= device.max_local_size]
+        if not knobs.lockstep(device) or not sizes or rows.length < 4 or rows.computation.has_pairs:
+            return None
+        folds = sum(len(own.folds) for own in rows.passes)
+
+        def allows(config: Config) -> bool:
+            size, slices, lanes, unroll = (config[name] for name in ("local_size", "slices", "vector_width", "unroll"))
+            steps, held = rows.steps(lanes), unroll * lanes * max(len(rows.reread), 1)
+            return bool(
+                slices <= size
+                and slices * unroll < 2 * steps
+                and (unroll <= 8 or (held <= _MOST_HELD and slices * unroll >= steps))
+                # A group of 1,024 leaves each work-item 64 registers on the largest GPUs.
+                and (size < 1024 or (held <= _USUALLY_HELD and slices >= 128))
+                and (size == sizes[0] or size // slices < 2 * rows.tiles(lanes).items)
+                and folds * size * (1 if rows.by_rows else lanes) * WORD <= device.local_memory
+            )
+
+        space = {
+            "vector_width": [size for size in rows.widths(device)[0] if size <= 8],
+            "unroll": rows.unrolls(),
+            "slices": [2**power for power in range(1, sizes[-1].bit_length())],
+            "local_size": sizes,
+        }
+        return Space(space, self._guess(device), allows)
+
+    def _guess(self, device: DeviceInfo) -> Config:
+        rows = self._rows
+        width = min(rows.widths(device)[1], 8)
+        steps, tiles = rows.steps(width), rows.tiles(width).items
+        # Enough work-items to fill the device, and along a row enough to read whole lines of it.
+        wanted = max(knobs.enough_items(device) // tiles, min(32, steps // 4) if rows.by_rows else 2, 2)
+        slices = min(1 << (min(wanted, max(steps // 2, 2)).bit_length() - 1), 256)
+        unroll = min(8, ceil_div(steps, slices))
+        if rows.reread:
+            # A row that stays in registers is read from memory once. Failing that, few rows at a time stay in cache.
+            each = max(_USUALLY_HELD // (width * len(rows.reread)), 1)
+            slices = min(max(slices, _power_of_two(ceil_div(steps, each))), 1024 if rows.by_rows else 128)
+            unroll = _power_of_two(ceil_div(steps, slices)) if steps <= each * slices else min(each, 4)
+        size = max(slices, 128) if rows.by_rows else min(max(4 * slices, 128), 512)
+        return {"vector_width": width, "unroll": unroll, "slices": slices, "local_size": size}
+
+    def plan(self, problem: Problem, device: DeviceInfo, config: Config) -> Plan:
+        rows, size, slices = self._rows, config["local_size"], config["slices"]
+        context, width = rows.context(config), config["vector_width"]
+        # A barrier cannot stand in a branch, so a short last tile gets no code of its own.
+        grid = replace(rows.tiles(width), exact=())
+        teams = size // slices
+        # Neighbouring work-items read neighbouring memory.
+        apart = 1 if rows.by_rows else teams
+        context.update(grid=grid, tile_template=_TEMPLATE, teams=teams, apart=apart)
+        views = dict(rows.computation.views)
+        for fold in (fold for own in rows.passes for fold in own.folds):
+            spec = TensorSpec(
+                (size, context["row_lanes"].width), max(fold.start.dtype, S32, key=lambda own: own.itemsize)
+            )
+            name = f"{fold.name}_parts"
+            views[name] = replace(View.of(name, spec, ("item", "lane")), local=True)
+        items = ceil_div(grid.items, teams) * size
+        kernel = KernelSpec(problem.op.name, "macros/teams.jinja", views, items, size, width, context, cooperative=True)
+        return Plan(buffers_of(problem), (render(replace(kernel, name=rows.computation.name), device),))
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def one_launch(rows: Rows, device: DeviceInfo) -> Sequence[Algorithm]:
+    """The algorithms that take one launch, the most promising first."""
+    alone, teams, (_, width) = Alone(rows), Teams(rows), rows.widths(device)
+    staged = Staged(alone, {"vector_width": 1})
+    crowded = 2 * rows.tiles(width).items >= knobs.enough_items(device)
+    if rows.length <= 8 or (crowded and not device.has(Feature.FAST_LOCAL_MEMORY)):
+        return alone, staged, teams
+    if not rows.by_rows:
+        return (alone, teams) if crowded and not rows.reread else (teams, alone)
+    odd = width * rows.computation.guide.itemsize < 16 and rows.length <= 100
+    return (staged, teams, alone) if crowded and odd else (teams, staged, alone)
