@@ -11,6 +11,7 @@ from kernwright.core.errors import TuningError
 from kernwright.core.plan import Plan
 from kernwright.graph.linking import Program
 from kernwright.runtime.network_executor import NetworkExecutor
+from kernwright.runtime.shared_weights import SharedWeights
 from kernwright.store.binaries import BinaryCache
 from kernwright.store.home import cache_path
 
@@ -24,10 +25,10 @@ class Loaded(NamedTuple):
     executor: NetworkExecutor
 
     @staticmethod
-    def on(device: Device, program: Program) -> "Loaded":
+    def on(device: Device, program: Program, shared: SharedWeights | None = None) -> "Loaded":
         cache = BinaryCache(cache_path())
         build_missing((layer.choice.plan for layer in program.layers), device, cache)
-        return Loaded(program, NetworkExecutor(device, program.plan, program.weights, cache))
+        return Loaded(program, NetworkExecutor(device, program.plan, program.weights, cache, shared))
 
 
 def build_missing(plans: Iterable[Plan], device: Device, cache: BinaryCache) -> None:

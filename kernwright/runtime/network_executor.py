@@ -1,22 +1,39 @@
 """Runs a plan of many launches whose weights never change, at the least cost to the host."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from kernwright.backends.device import Device, DeviceArray, Launcher
 from kernwright.core.dtypes import HostArray
 from kernwright.core.plan import Launch, Plan
 from kernwright.runtime.executor import Executor
+from kernwright.runtime.shared_weights import (
+    SharedWeights,
+    content_keys,
+    each_call,
+    used_by,
+    without_finished_packing,
+)
 from kernwright.store.binaries import Binaries
 
 
 class NetworkExecutor(Executor):
-    """Packs the weights and binds every kernel once. A run binds only what touches its inputs and outputs."""
+    """Packs the weights and binds every kernel once. A run binds only what touches its inputs and outputs.
+
+    Weights, plain or packed, that are in `shared` are taken from there, and the others are added to it.
+    """
 
     def __init__(
-        self, device: Device, plan: Plan, weights: Mapping[str, HostArray], binaries: Binaries | None = None
+        self,
+        device: Device,
+        plan: Plan,
+        weights: Mapping[str, HostArray],
+        binaries: Binaries | None = None,
+        shared: SharedWeights | None = None,
     ) -> None:
-        super().__init__(device, plan, binaries, {name: device.to_device(values) for name, values in weights.items()})
+        keys, shared = ({}, {}) if shared is None else (content_keys(plan, weights), shared)
+        found = {name: shared[key] for name, key in keys.items() if key in shared}
+        plan = without_finished_packing(plan, found)
+        super().__init__(device, plan, binaries, _constants(device, plan, weights, found))
         views = plan.with_role("view")
         self._end_views = [view for view in views if view.base in self._names]
         self.own.update(
@@ -40,17 +57,14 @@ class NetworkExecutor(Executor):
                 self._last_event = None if device.in_order else event
         except self._driver_errors as error:
             raise self._refusal(error) from None
-        self._release_packed(views)
+        device.finish()
+        # This frees the weights that only their packing read.
+        needed = used_by(plan, each_call(plan))
+        self.own = {name: array for name, array in self.own.items() if name in needed}
+        shared.update({key: self.own[name] for name, key in keys.items() if name in needed and key not in shared})
         self._steps = self._launchers = self._each_call
         if device.in_order and len(self._steps) > 2:
             self._each_call = [self._steps[0], _Run(device.chain(self._steps[1:-1])), self._steps[-1]]
-
-    def _release_packed(self, views: Sequence[Any]) -> None:
-        """Weights that only their packing read."""
-        self.device.finish()
-        needed = {name for launch in self.plan.launches if not launch.once for name in _buffers(launch)}
-        needed.update([view.base for view in views if view.name in needed])
-        self.own = {name: array for name, array in self.own.items() if name in needed}
 
     def run(self, arrays: Sequence[DeviceArray], prepared: bool = True) -> None:
         with self.lock:
@@ -84,6 +98,16 @@ class _Run(Launcher):
 
     def bind(self, arrays: Mapping[str, DeviceArray]) -> None:
         """Each is bound by itself."""
+
+
+def _constants(
+    device: Device, plan: Plan, weights: Mapping[str, HostArray], found: Mapping[str, DeviceArray]
+) -> dict[str, DeviceArray]:
+    """What was found, and the other weights. A packing that must run writes new buffers, never shared ones."""
+    packed_here = used_by(plan, [launch for launch in plan.launches if launch.once]) - weights.keys()
+    names = [buffer.name for buffer in plan.buffers if buffer.name not in packed_here]
+    uploads = {name: device.to_device(weights[name]) for name in names if name in weights and name not in found}
+    return {**uploads, **{name: found[name] for name in names if name in found}}
 
 
 def _buffers(launch: Launch) -> set[str]:
