@@ -6,12 +6,15 @@ from kernwright.core.problem import Op
 from kernwright.operators.batch_norm import BatchNorm
 from kernwright.operators.common import arguments, images
 from kernwright.operators.conv2d import Conv2d
+from kernwright.operators.cumsum import CumSum
 from kernwright.operators.depth_to_space import DepthToSpace
 from kernwright.operators.depthwise_conv2d import DepthwiseConv2d
 from kernwright.operators.elementwise import Cast, Elementwise
 from kernwright.operators.fused import Fused
+from kernwright.operators.gather import Gather
 from kernwright.operators.gemm import Gemm
 from kernwright.operators.lrn import Lrn
+from kernwright.operators.non_max_suppression import NonMaxSuppression
 from kernwright.operators.norms import GroupNorm, LayerNorm, RmsNorm
 from kernwright.operators.pad import Pad
 from kernwright.operators.panels import Interleave4x4, Transpose1xW
@@ -20,8 +23,10 @@ from kernwright.operators.reduce_mean import ReduceMean
 from kernwright.operators.reindexing import Concat, Slice, Transpose
 from kernwright.operators.reorg import Reorg
 from kernwright.operators.resize import Resize
+from kernwright.operators.scatter import Scatter
 from kernwright.operators.softmax import Softmax
 from kernwright.operators.space_batch import BatchToSpace, SpaceToBatch
+from kernwright.operators.top_k import TopK
 
 # Operators written against version 0.1 import these four modules from here.
 __all__ = ["ALL_OPERATORS", "REGISTRY", "arguments", "buffers", "find_op", "images", "knobs"]
@@ -56,7 +61,7 @@ REGISTRY: dict[str, Op] = {
     )
 }
 #: With those that only networks use. They are tuned, recorded and tested like the others, but are not public.
-ALL_OPERATORS: dict[str, Op] = REGISTRY | {op.name: op for op in (Fused(),)}
+ALL_OPERATORS: dict[str, Op] = REGISTRY | {op.name: op for op in (Fused(), Gather(), Scatter(), TopK(), CumSum(), NonMaxSuppression())}
 
 
 def find_op(name: str) -> Op:
