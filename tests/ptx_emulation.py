@@ -59,10 +59,31 @@ float4 emulated_multiply(uint4 a, uint2 b, float4 sum, local uint4 *exchange)
 }
 """
 _REAL = re.compile(r"// Starts copying 16 bytes.*?return \(float4\)\(s0, s1, s2, s3\);\n}", re.DOTALL)
+_WARP_FUNCTIONS = """
+#define from_neighbour(value, bits) emulated_shuffle(value, bits, (local float *)exchange)
+#define power_of_two(x) exp2(x)
+
+float emulated_shuffle(float value, int bits, local float *exchange)
+{
+    barrier(CLK_LOCAL_MEM_FENCE);
+    exchange[get_local_id(0)] = value;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return exchange[get_local_id(0) ^ bits];
+}
+
+uint pack_halves(float2 pair)
+{
+    uint word;
+    vstore_half2(pair, 0, (half *)&word);
+    return word;
+}
+"""
+_REAL_WARP_FUNCTIONS = re.compile(r"// The value of the work-item whose number.*?return word;\n}", re.DOTALL)
 
 
 def emulated(plan):
     def without_ptx(source):
+        source = _REAL_WARP_FUNCTIONS.sub(_WARP_FUNCTIONS, source)
         return _REAL.sub(_FUNCTIONS, source).replace("local uint4 memory[", "local uint4 exchange[512], memory[")
 
     return replace(plan, launches=tuple(replace(launch, source=without_ptx(launch.source)) for launch in plan.launches))
