@@ -366,3 +366,21 @@ def group_norm(
     """Normalises each group of channels of each image. `scale` and `bias` have one value for each channel."""
     params = {"groups": groups, "epsilon": epsilon, "activation": activation, "layout": layout}
     return call(REGISTRY["group_norm"], (x, scale, bias), params, out, device)
+
+
+@_operator
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor = None,
+    *,
+    scale: float | None = None,
+    causal: bool = False,
+    arithmetic: str = "f32",
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """softmax(q @ k.T * scale + mask) @ v for each head. A bool mask is true where a key counts."""
+    params = {"scale": scale, "causal": causal, "arithmetic": arithmetic}
+    return call(REGISTRY["attention"], (q, k, v, mask), params, out, device)

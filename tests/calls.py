@@ -38,6 +38,7 @@ CALLS = {
     "layer_norm": ({"x": IMAGE, "scale": (6,), "bias": (6,)}, {}),
     "rms_norm": ({"x": IMAGE, "scale": (6, 6)}, {"axis": 2}),
     "group_norm": ({"x": IMAGE, "scale": (4,), "bias": (4,)}, {"groups": 2, "activation": "silu"}),
+    "attention": ({"q": IMAGE, "k": (2, 2, 5, 6), "v": (2, 2, 5, 6), "mask": (6, 5)}, {"causal": True}),
 }
 
 

@@ -3,6 +3,7 @@
 from kernwright.algorithms import buffers, knobs
 from kernwright.core.errors import invalid
 from kernwright.core.problem import Op
+from kernwright.operators.attention import Attention
 from kernwright.operators.batch_norm import BatchNorm
 from kernwright.operators.common import arguments, images
 from kernwright.operators.conv2d import Conv2d
@@ -58,6 +59,7 @@ REGISTRY: dict[str, Op] = {
         LayerNorm(),
         RmsNorm(),
         GroupNorm(),
+        Attention(),
     )
 }
 #: With those that only networks use. They are tuned, recorded and tested like the others, but are not public.

@@ -32,7 +32,7 @@ class TensorCores(Method):
                 rows * (depth // 2 + keys + columns) // WARP <= _REGISTERS
                 and 2 * keys * (depth + columns + 2 * _CHUNK) <= device.local_memory
                 and warps * WARP <= device.max_local_size
-                and rows * (warps - 1) < max(form.rows, 2 * _SIDE)
+                and rows * (warps - 1) < max(form.rows, 4 * _SIDE)
                 and keys < max(2 * form.keys, 17)
             )
 
