@@ -72,7 +72,9 @@ class Scanner(ABC):
         """The work-items that share a chunk."""
 
     @abstractmethod
-    def launch(self, name: str, views: Views, context: dict[str, Any], device: DeviceInfo, config: Config) -> Launch: ...
+    def launch(
+        self, name: str, views: Views, context: dict[str, Any], device: DeviceInfo, config: Config
+    ) -> Launch: ...
 
     def launches(self, device: DeviceInfo, config: Config) -> tuple[list[Buffer], list[Launch]]:
         """The scratch buffers, and the launches."""
@@ -98,7 +100,9 @@ class Scanner(ABC):
 
     def _step_counts(self, each: int) -> list[int]:
         """Up to the first that covers a line, where a step takes at least `each` elements."""
-        return [2**power for power in range(_MOST_STEPS.bit_length()) if 2**power < 2 * ceil_div(self.scan.length, each)]
+        return [
+            2**power for power in range(_MOST_STEPS.bit_length()) if 2**power < 2 * ceil_div(self.scan.length, each)
+        ]
 
 
 class SerialScanner(Scanner):

@@ -63,7 +63,9 @@ REGISTRY: dict[str, Op] = {
     )
 }
 #: With those that only networks use. They are tuned, recorded and tested like the others, but are not public.
-ALL_OPERATORS: dict[str, Op] = REGISTRY | {op.name: op for op in (Fused(), Gather(), Scatter(), TopK(), CumSum(), NonMaxSuppression())}
+ALL_OPERATORS: dict[str, Op] = REGISTRY | {
+    op.name: op for op in (Fused(), Gather(), Scatter(), TopK(), CumSum(), NonMaxSuppression())
+}
 
 
 def find_op(name: str) -> Op:

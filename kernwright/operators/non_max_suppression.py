@@ -120,7 +120,9 @@ def _score_threshold(value: Any) -> float | None:
 def _corners(boxes: HostArray, center: bool) -> HostArray:
     """The lower corner of each box, and then the upper."""
     first, second = boxes[..., :2], boxes[..., 2:]
-    pair = (first - second / 2, first + second / 2) if center else (np.minimum(first, second), np.maximum(first, second))
+    pair = (
+        (first - second / 2, first + second / 2) if center else (np.minimum(first, second), np.maximum(first, second))
+    )
     return np.concatenate(pair, -1)
 
 

@@ -136,7 +136,9 @@ class _Updates(Algorithm):
         last = list(self.extents)[-1]
         self.along = "" if last == "j" or last in self._views["indices"].axes else last
         #: The axes, other than j, on which the indices vary.
-        self._rows = {name: extent for name, extent in self._views["indices"].extents.items() if name not in ("j", PART)}
+        self._rows = {
+            name: extent for name, extent in self._views["indices"].extents.items() if name not in ("j", PART)
+        }
 
     @abstractmethod
     def updates(self, device: DeviceInfo, config: Config) -> tuple[list[Buffer], list[Launch]]:

@@ -31,7 +31,8 @@ class Form:
             views["mask"] = views["mask"].broadcast()
         if problem.params["causal"] and queries < keys:
             for name in "kv":
-                views[name] = replace(views[name], axes={**views[name].axes, "j": Axis(queries, specs[name].strides[2])})
+                seen = Axis(queries, specs[name].strides[2])
+                views[name] = replace(views[name], axes={**views[name].axes, "j": seen})
         views = {name: view.split("h", g=kv_heads, h=heads // kv_heads) for name, view in views.items()}
         return Form(views, problem.params["scale"], problem.params["causal"])
 

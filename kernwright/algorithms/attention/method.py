@@ -70,7 +70,8 @@ class Work:
         """A tile for each work-group."""
         views, items = {**self.form.views, **local}, self.grid.items * local_size
         context = self._context(device, context)
-        return render(KernelSpec("attention", template, views, items, local_size, width, context, cooperative=True), device)
+        spec = KernelSpec("attention", template, views, items, local_size, width, context, cooperative=True)
+        return render(spec, device)
 
     def _context(self, device: DeviceInfo, own: Config) -> Config:
         return {**own, "work": self, "form": self.form, "lockstep": knobs.lockstep(device), "round_up": round_up}
@@ -135,7 +136,8 @@ def _join(work: Work, parts: Views, device: DeviceInfo) -> Launch:
     output = work.form.views[OUTPUT]
     width = min(device.native_vector_width, knobs.vector_widths(device, work.form.columns)[-1])
     context = {"parts": work.parts, "width": width, "lockstep": knobs.lockstep(device)}
-    tiling = Tiling("attention/join.jinja", {**parts, OUTPUT: output}, Grid(output.extents, {"e": width}), width, context)
+    grid = Grid(output.extents, {"e": width})
+    tiling = Tiling("attention/join.jinja", {**parts, OUTPUT: output}, grid, width, context)
     return tiling.launch("attention_join", device, None)
 
 

@@ -109,7 +109,7 @@ def test_an_out_that_cannot_be_written_is_refused():
 def test_empty_tensors_give_empty_results(device, name):
     operator, tensors, params = sample(name)
     alike = len(tensors) == 1 or name == "concat"
-    per_item = [argument in ("x", "a", "c", "residual") or alike for argument in CALLS[name][0]]
+    per_item = [argument in ("x", "a", "c", "residual", "q", "k", "v") or alike for argument in CALLS[name][0]]
     tensors = [tensor[:0] if cut else tensor for tensor, cut in zip(tensors, per_item, strict=True)]
     result = operator(*tensors, **params)
     assert (result.size, result.dtype) == (0, np.float32)
