@@ -1,8 +1,8 @@
 """Finds the first k records of each row, in order. top_k, scatter and non_max_suppression are built on it.
 
-A record is a vector of ints: the key in x, the element's position in y, and in z the low word of a 64-bit key. Positions
-settle ties, so no two records are equal. One launch sorts chunks of each row into runs of at most k records, and further
-launches merge the runs.
+A record is a vector of ints: the key in x, the element's position in y, and in z the low word of a 64-bit key.
+Positions settle ties, so no two records are equal. One launch sorts chunks of each row into runs of at most k records,
+and further launches merge the runs.
 """
 
 import math

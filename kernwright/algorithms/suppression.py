@@ -1,4 +1,4 @@
-"""The algorithms of non_max_suppression. Each selects boxes for every image and class, and a last launch packs the rows."""
+"""The algorithms of non_max_suppression. Each selects boxes by image and class, and a last launch packs the rows."""
 
 import math
 from abc import abstractmethod
@@ -165,8 +165,8 @@ def _floor_key(threshold: float | None, dtype: DType) -> int | None:
 def _threshold_parts(threshold: float) -> tuple[float, float]:
     """The largest ratio that does not round to more than the threshold, as its first 12 bits and the rest.
 
-    A GPU's division may be off by a few bits. Multiplying by these instead decides a ratio of small whole numbers, which
-    may equal the threshold, as a correctly rounded division would.
+    A GPU's division may be off by a few bits. Multiplying by these instead decides a ratio of small whole numbers,
+    which may equal the threshold, as a correctly rounded division would.
     """
     high = math.floor(threshold * 4096) / 4096
     return high, threshold - high + (float(np.spacing(np.float32(threshold))) / 2 if threshold else 0)

@@ -87,7 +87,7 @@ class GatherTiles(Tiled):
 
         def allows(config: Config) -> bool:
             width, columns = config["vector_width"], config["columns"]
-            return config["rows"] * columns * width <= most_elements and (columns - 1) * width < length
+            return bool(config["rows"] * columns * width <= most_elements and (columns - 1) * width < length)
 
         space = {
             "vector_width": widths,

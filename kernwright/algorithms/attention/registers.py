@@ -26,7 +26,7 @@ class Direct(Method):
         def allows(config: Config) -> bool:
             """Bounds the length of the code."""
             vectors = ceil_div(min(form.depth, _UNROLLED_DEPTH) + column_tile(form, 1), config["vector_width"])
-            return config["rows"] * config["keys"] * vectors <= 512
+            return bool(config["rows"] * config["keys"] * vectors <= 512)
 
         space = {
             "vector_width": widths[-3:],
@@ -74,7 +74,7 @@ class QueryLanes(Method):
         def allows(config: Config) -> bool:
             rows, longest = config["vectors"] * config["vector_width"], max(form.depth, form.columns)
             private_bytes = 4 * (rows * (form.depth + form.columns + config["keys"]) + config["keys"] * longest)
-            return (
+            return bool(
                 config["vectors"] * (config["tile"] + 1) < registers
                 and config["keys"] % config["tile"] == 0
                 and rows - config["vector_width"] < form.rows

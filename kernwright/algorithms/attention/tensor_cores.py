@@ -28,7 +28,7 @@ class TensorCores(Method):
 
         def allows(config: Config) -> bool:
             rows, warps, keys = config["rows"], config["warps"], config["keys"]
-            return (
+            return bool(
                 rows * (depth // 2 + keys + columns) // WARP <= _REGISTERS
                 and 2 * keys * (depth + columns + 2 * _CHUNK) <= device.local_memory
                 and warps * WARP <= device.max_local_size
