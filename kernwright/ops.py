@@ -182,6 +182,28 @@ def conv2d(
 
 
 @_operator
+def conv_transpose2d(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor = None,
+    *,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    activation: Activation = None,
+    layout: str = "NCHW",
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """Weights are (I, O/groups, kh, kw) for NCHW, (I, kh, kw, O/groups) for NHWC."""
+    window = {"stride": stride, "padding": padding, "output_padding": output_padding, "dilation": dilation}
+    params = {**window, "groups": groups, "activation": activation, "layout": layout}
+    return call(REGISTRY["conv_transpose2d"], (x, weights, bias), params, out, device)
+
+
+@_operator
 def pool2d(
     x: Tensor,
     *,
@@ -250,17 +272,23 @@ def resize(
     coordinates: str = "half_pixel",
     rounding: str = "round_prefer_floor",
     scales: Any = None,
+    cubic_coefficient: float = -0.75,
+    exclude_outside: bool = False,
+    antialias: bool = False,
     layout: str = "NCHW",
     out: Tensor = None,
     device: DeviceLike = None,
 ) -> Tensor:
-    """Scales an image to `size`, by the "nearest" pixel or "linear" interpolation, as ONNX's Resize does."""
+    """Scales an image to `size`, by the "nearest" pixel, "linear" or "cubic" interpolation, as ONNX's Resize does."""
     params = {
         "size": size,
         "mode": mode,
         "coordinates": coordinates,
         "rounding": rounding,
         "scales": scales,
+        "cubic_coefficient": cubic_coefficient,
+        "exclude_outside": exclude_outside,
+        "antialias": antialias,
         "layout": layout,
     }
     return call(REGISTRY["resize"], (x,), params, out, device)

@@ -24,6 +24,7 @@ CALLS = {
     "transpose1xw": ({"b": (6, 5)}, {}),
     "gemm": ({"a": (6, 6), "b": (6, 6), "c": (6, 6)}, {}),
     "conv2d": ({"x": IMAGE, "weights": (4, 4, 3, 3), "bias": (4,), "residual": IMAGE}, {"padding": 1}),
+    "conv_transpose2d": ({"x": IMAGE, "weights": (4, 3, 4, 4), "bias": (3,)}, {"stride": 2, "padding": 1}),
     "pool2d": ({"x": IMAGE}, {"kernel": 3, "stride": 2, "padding": 1}),
     "elementwise": ({"a": IMAGE, "b": (4, 1, 1)}, {"function": "mul"}),
     "reduce_mean": ({"x": IMAGE}, {"axes": (2, 3)}),

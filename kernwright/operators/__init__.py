@@ -7,6 +7,7 @@ from kernwright.operators.attention import Attention
 from kernwright.operators.batch_norm import BatchNorm
 from kernwright.operators.common import arguments, images
 from kernwright.operators.conv2d import Conv2d
+from kernwright.operators.conv_transpose2d import ConvTranspose2d
 from kernwright.operators.cumsum import CumSum
 from kernwright.operators.depth_to_space import DepthToSpace
 from kernwright.operators.depthwise_conv2d import DepthwiseConv2d
@@ -14,12 +15,14 @@ from kernwright.operators.elementwise import Cast, Elementwise
 from kernwright.operators.fused import Fused
 from kernwright.operators.gather import Gather
 from kernwright.operators.gemm import Gemm
+from kernwright.operators.grid_sample import GridSample
 from kernwright.operators.lrn import Lrn
 from kernwright.operators.non_max_suppression import NonMaxSuppression
 from kernwright.operators.norms import GroupNorm, LayerNorm, RmsNorm
 from kernwright.operators.pad import Pad
 from kernwright.operators.panels import Interleave4x4, Transpose1xW
 from kernwright.operators.pool2d import Pool2d
+from kernwright.operators.recurrent import Gru, Lstm
 from kernwright.operators.reduce_mean import ReduceMean
 from kernwright.operators.reindexing import Concat, Slice, Transpose
 from kernwright.operators.reorg import Reorg
@@ -60,11 +63,13 @@ REGISTRY: dict[str, Op] = {
         RmsNorm(),
         GroupNorm(),
         Attention(),
+        ConvTranspose2d(),
     )
 }
 #: With those that only networks use. They are tuned, recorded and tested like the others, but are not public.
 ALL_OPERATORS: dict[str, Op] = REGISTRY | {
-    op.name: op for op in (Fused(), Gather(), Scatter(), TopK(), CumSum(), NonMaxSuppression())
+    op.name: op
+    for op in (Fused(), Gather(), Scatter(), TopK(), CumSum(), NonMaxSuppression(), GridSample(), Lstm(), Gru())
 }
 
 

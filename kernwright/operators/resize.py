@@ -1,4 +1,4 @@
-"""Resizing of images, to the nearest pixel or bilinearly."""
+"""Resizing of images, to the nearest pixel, bilinearly or bicubically."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -19,7 +19,7 @@ from kernwright.core.plan import Buffer, Plan
 from kernwright.core.problem import OUTPUT, Algorithm, Op, Pick, Problem
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators.common.arguments import check_dtype, check_movable, choice, pair, pair_tag, plain, real
+from kernwright.operators.common.arguments import check_dtype, check_movable, choice, flag, pair, pair_tag, plain, real
 from kernwright.operators.common.images import (
     EDGES,
     Image,
@@ -30,9 +30,10 @@ from kernwright.operators.common.images import (
     from_nchw,
     to_nchw,
 )
+from kernwright.operators.resize_filters import TRIANGLE, Filter, FilterTiles, cubic_curve
 
-_MODES = ("nearest", "linear")
-_COORDINATES = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
+_MODES = ("nearest", "linear", "cubic")
+_COORDINATES = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric")
 _ROUNDINGS: dict[str, Callable[[HostArray], HostArray]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -40,6 +41,9 @@ _ROUNDINGS: dict[str, Callable[[HostArray], HostArray]] = {
     "ceil": np.ceil,
 }
 _LARGEST_SIZE = 2**16
+_LARGEST_COEFFICIENT = 3
+#: With antialiasing, the outputs along an axis may span this many pixels, or twice those of x. It bounds the tables.
+_LARGEST_SPAN = 2**16
 #: Tables hold integers, so a weight is a multiple of 1 over this.
 _WHOLE_WEIGHT = 2**30
 
@@ -60,33 +64,44 @@ class Resize(Op):
         coordinates: Any = "half_pixel",
         rounding: Any = "round_prefer_floor",
         scales: Any = None,
+        cubic_coefficient: Any = -0.75,
+        exclude_outside: Any = False,
+        antialias: Any = False,
         layout: Any = "NCHW",
     ) -> Problem:
         image, layout = checked_image(x, layout)
         size, mode = pair("size", size), choice("mode", mode, _MODES)
         rounding = choice("rounding", rounding, list(_ROUNDINGS))
         check_movable("x", x)
-        if mode == "linear":
+        if mode != "nearest":
             check_dtype("x", x, FLOATS)
         if max(size) > _LARGEST_SIZE:
             raise invalid("size", size, f"at most {_LARGEST_SIZE} on each axis")
         if 0 in (image.h, image.w):
             raise invalid("the shape of x", x.shape, "a height and width of at least 1")
-        params = {
+        params: dict[str, Any] = {
             "layout": layout,
             "mode": mode,
             "coordinates": choice("coordinates", coordinates, _COORDINATES),
             "rounding": rounding if mode == "nearest" else None,
             "scales": (size[0] / image.h, size[1] / image.w) if scales is None else _checked_scales(scales),
         }
+        params.update(_filter_params(params, cubic_coefficient, exclude_outside, antialias))
+        spans = zip(size, params["scales"], image[2:], strict=True)
+        if "antialias" in params and any(count / scale > max(2 * own, _LARGEST_SPAN) for count, scale, own in spans):
+            raise invalid("scales", scales, "at least half of size over the size of x, with antialias")
         return Problem(self, {"x": x}, Image(image.n, image.c, *size).spec(layout, x.dtype, x.ndim), params)
 
     def reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
-        x, rows, columns = (
-            to_nchw(inputs["x"], problem.params["layout"]),
-            _positions(problem, 0),
-            _positions(problem, 1),
-        )
+        x = to_nchw(inputs["x"], problem.params["layout"])
+        if filters := _filters(problem):
+
+            def filtered(images: slice) -> HostArray:
+                lines = filters["w"].applied(x[images].astype(np.float64))
+                return filters["h"].applied(lines.swapaxes(2, 3)).swapaxes(2, 3)
+
+            return by_images(problem, filtered)
+        rows, columns = _positions(problem, 0), _positions(problem, 1)
         if problem.params["mode"] == "nearest":
             taken = x.view(unsigned(x.itemsize))[:, :, rows.astype(int)[:, None], columns.astype(int)]
             return np.ascontiguousarray(from_nchw(taken, problem)).view(x.dtype)
@@ -99,23 +114,32 @@ class Resize(Op):
         return by_images(problem, lambda images: between(between(x[images].astype(np.float64), columns), rows))
 
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
-        return [ResizeTiles(problem)]
+        if not (filters := _filters(problem)):
+            return [ResizeTiles(problem)]
+        direct, separable = FilterTiles(filters, separable=False), FilterTiles(filters, separable=True)
+        # Two passes cost a launch and the scratch's traffic, which a window larger than the cubic one repays.
+        return [separable, direct] if filters["h"].taps * filters["w"].taps > 16 else [direct, separable]
 
     def tags(self, problem: Problem) -> Sequence[str]:
-        return [problem.params["mode"], pair_tag("to", Image.of(problem.output, problem.params["layout"])[2:])]
+        size = Image.of(problem.output, problem.params["layout"])[2:]
+        return [problem.params["mode"], "antialias" * ("antialias" in problem.params), pair_tag("to", size)]
 
     def tolerance(self, problem: Problem) -> float:
-        return super().tolerance(problem) if problem.params["mode"] == "linear" else 0.0
+        return super().tolerance(problem) if problem.params["mode"] != "nearest" else 0.0
 
     def flops(self, problem: Problem) -> int:
+        if filters := _filters(problem):
+            return 2 * filters["h"].taps * (filters["w"].taps + 1) * problem.output.size
         return 9 * problem.output.size if problem.params["mode"] == "linear" else 0
 
     def example(self, pick: Pick) -> dict[str, Any]:
         mode = pick(_MODES)
-        arguments = example_image(pick, pick(FLOATS if mode == "linear" else EXAMPLE_TYPES))
+        arguments = example_image(pick, pick(EXAMPLE_TYPES if mode == "nearest" else FLOATS))
         image = Image.of(arguments["x"], arguments["layout"])
         size = pick(((2 * image.h, 2 * image.w), (image.h, 3 * image.w), (pick(EDGES), pick(EDGES))))
         arguments.update(coordinates=pick(_COORDINATES), rounding=pick(list(_ROUNDINGS)))
+        arguments.update(cubic_coefficient=pick((-0.75, -0.5)), exclude_outside=pick((False, True)))
+        arguments.update(antialias=pick((False, True)))
         return {**arguments, "size": size, "mode": mode, "scales": pick((None, None, None, (0.6, 1.7)))}
 
 
@@ -127,8 +151,39 @@ def _checked_scales(value: Any) -> tuple[float, ...]:
     return scales
 
 
+def _filter_params(params: Mapping[str, Any], coefficient: Any, exclude_outside: Any, antialias: Any) -> dict[str, Any]:
+    """Only those that change the result, so that calls without them keep their config ids."""
+    coefficient, exclude_outside = real("cubic_coefficient", coefficient), flag("exclude_outside", exclude_outside)
+    if abs(coefficient) > _LARGEST_COEFFICIENT:
+        raise invalid("cubic_coefficient", coefficient, f"from -{_LARGEST_COEFFICIENT} to {_LARGEST_COEFFICIENT}")
+    own: dict[str, Any] = {"cubic_coefficient": coefficient} if params["mode"] == "cubic" else {}
+    if flag("antialias", antialias) and params["mode"] != "nearest" and min(params["scales"]) < 1:
+        own["antialias"] = True
+    return {**own, "exclude_outside": exclude_outside} if own else {}
+
+
+def _filters(problem: Problem) -> dict[str, Filter]:
+    """The windows along "h" and "w". There are none where an output has one or two sources along each axis."""
+    params, image = problem.params, Image.of(problem.first_input, problem.params["layout"])
+    if params["mode"] != "cubic" and "antialias" not in params:
+        return {}
+    curve = cubic_curve(params["cubic_coefficient"]) if params["mode"] == "cubic" else TRIANGLE
+    stretches = [max(1 / scale, 1) if "antialias" in params else 1 for scale in params["scales"]]
+    return {
+        name: Filter.of(_places(problem, axis), image[2 + axis], curve, stretches[axis], params["exclude_outside"])
+        for axis, name in enumerate("hw")
+    }
+
+
 def _positions(problem: Problem, axis: int) -> HostArray:
-    """Where in x each output position along the height (0) or the width (1) lies. For "nearest" they are whole."""
+    """The places, clamped to x. For "nearest" they are whole."""
+    params = problem.params
+    at = np.clip(_places(problem, axis), 0, Image.of(problem.first_input, params["layout"])[2 + axis] - 1)
+    return _ROUNDINGS[params["rounding"]](at) if params["rounding"] else at
+
+
+def _places(problem: Problem, axis: int) -> HostArray:
+    """Where in x, or beside it, each output along the height (0) or the width (1) lies."""
     params = problem.params
     size, count = (Image.of(spec, params["layout"])[2 + axis] for spec in (problem.first_input, problem.output))
     # Which pixel a tie goes to depends on the precision, and models are made with runtimes that use float32.
@@ -141,10 +196,13 @@ def _positions(problem: Problem, axis: int) -> HostArray:
         at = outputs * number(size - 1) / number(max(count - 1, 1))
     elif params["coordinates"] == "pytorch_half_pixel" and count == 1:
         at = outputs
+    elif params["coordinates"] == "half_pixel_symmetric":
+        # What rounding the output's size cut off is shared between the two ends.
+        shift = number(size / 2) * (1 - number(count) / (scale * number(size)))
+        at = (shift + (outputs.astype(np.float64) + 0.5) / scale - 0.5).astype(number)
     else:
         at = (outputs + number(0.5)) / scale - number(0.5)
-    at = np.clip(at.astype(np.float64), 0, size - 1)
-    return _ROUNDINGS[params["rounding"]](at) if params["rounding"] else at
+    return at.astype(np.float64)
 
 
 class ResizeTiles(Tiled):
