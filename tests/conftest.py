@@ -1,13 +1,24 @@
+import contextlib
+import os
 import sys
 
 import pytest
 
 import kernwright
+from kernwright.backends.vulkan.functions import VulkanError
+from kernwright.backends.vulkan.instance import has_validation_layers
 from kernwright.store.home import cache_path
 
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_configure(config):
+    """Whatever Vulkan's validation layers find then fails the test, in worker processes too."""
+    with contextlib.suppress(VulkanError):
+        if has_validation_layers():
+            os.environ.setdefault("KERNWRIGHT_VULKAN_VALIDATE", "1")
 
 
 def pytest_collection_modifyitems(config, items):

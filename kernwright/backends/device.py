@@ -1,8 +1,9 @@
 """What the executor and the tuner need from a back end."""
 
 import functools
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -68,6 +69,8 @@ class Device(ABC):
     queue: Any
     #: Work runs in the order in which it was enqueued.
     in_order: bool = True
+    #: Launches give events, and arrays may wait for some. A device without them runs in order.
+    has_events = True
     #: The event of the last kernel on an in-order queue, which later work follows without being told to.
     last_event: Any = None
     #: This process is a fork, and the driver's threads stayed behind in the parent.
@@ -124,14 +127,25 @@ class Device(ABC):
     def launchers(self, plan: Plan, binaries: Binaries | None) -> list[Launcher]:
         """Builds a plan's kernels, or loads them from `binaries`, where it leaves those that were missing."""
 
-    def chain(self, launchers: Sequence[Launcher]) -> Callable[[], None]:
-        """Gives a function that starts bound kernels in turn, on a queue that runs in order, without events."""
+    def chain(self, launchers: Sequence[Launcher], fixed: Collection[Launcher] = ()) -> Callable[[], None]:
+        """Gives a function that starts bound kernels in turn, on a queue that runs in order, without events.
+
+        Those in `fixed` will not be bound again.
+        """
 
         def start() -> None:
             for launcher in launchers:
                 launcher.enqueue(None)
 
         return start
+
+    def seconds(self, launchers: Sequence[Launcher], turns: Iterable[object]) -> float:
+        """How long it takes to run a chain once for each turn. Taking a turn may bind the launchers anew."""
+        start, began = self.chain(launchers), time.perf_counter()
+        for _ in turns:
+            start()
+        self.finish()
+        return time.perf_counter() - began
 
     @abstractmethod
     def holds(self, array: Any) -> bool:

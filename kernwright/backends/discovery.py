@@ -21,13 +21,11 @@ from kernwright.store.home import cache_path
 
 #: Each is a module of this package with Array, DRIVER_ERRORS, list_devices and device_of. With it stands the
 #: module that defines its arrays.
-_BACK_ENDS = {"opencl": "pyopencl.array", "gles": "kernwright.backends.gles"}
+_BACK_ENDS = {"opencl": "pyopencl.array", "gles": "kernwright.backends.gles", "vulkan": "kernwright.backends.vulkan"}
+#: These also have `advice`, which says what to install.
+_OPTIONAL = ("gles", "vulkan")
 #: The files in /dev through which OpenGL ES drivers reach a GPU.
 _GPU_FILES = ("dri/renderD*", "nvidia[0-9]*", "nvhost-gpu", "nvgpu", "mali*", "kgsl*", "galcore", "pvr*", "dxg")
-_HOW_TO_GET_GLES = (
-    "OpenGL ES needs PyOpenGL (pip install 'kernwright[gles]') and an EGL driver with OpenGL ES 3.1 "
-    "(on Debian: sudo apt-get install libegl1 libegl-mesa0 libgles2 libgl1-mesa-dri)."
-)
 _PROBE_SECONDS = 120
 
 _lock = threading.RLock()
@@ -47,7 +45,7 @@ def devices() -> list[Device]:
 
 
 def get_device(device: Device | str | int | None = None) -> Device:
-    """Chooses a device: "gpu", "cpu", "opencl", "gles", an index into `devices()`, or a part of its name.
+    """Chooses a device: "gpu", "cpu", "opencl", "vulkan", "gles", an index into `devices()`, or part of a name.
 
     Without an argument it is the one that KERNWRIGHT_DEVICE names, or else the best GPU, or else a CPU.
     """
@@ -55,7 +53,7 @@ def get_device(device: Device | str | int | None = None) -> Device:
         return device
     wanted = os.environ.get("KERNWRIGHT_DEVICE", "") if device is None else device
     if isinstance(wanted, bool) or not (isinstance(wanted, str) or hasattr(wanted, "__index__")):
-        raise invalid("device", wanted, "a device, 'gpu', 'cpu', 'gles', an index or a part of a name")
+        raise invalid("device", wanted, "a device, 'gpu', 'cpu', 'vulkan', 'gles', an index or a part of a name")
     if wanted not in _chosen:
         _chosen[wanted] = _find(
             str(wanted).strip().lower(), "KERNWRIGHT_DEVICE" if device is None else "device", wanted
@@ -73,10 +71,10 @@ def _find(text: str, argument: str, given: Any) -> Device:
     every = devices()
     faults = [f"{at_address(address).name} is listed, but {fault}" for address, fault in _faults.items() if fault]
     if not every:
-        advice = _HOW_TO_GET_GLES if text == "gles" else how_to_get_a_device()
+        advice = back_end(text).advice() if text in _OPTIONAL else how_to_get_a_device()
         raise DeviceError("\n".join(["No working device was found.", *faults, advice]))
     names = ", ".join(f"{index} ({device.info.key}, {device.info.kind})" for index, device in enumerate(every))
-    hints = [*faults, _HOW_TO_GET_GLES] if text == "gles" else []
+    hints = [*faults, back_end(text).advice()] if text in _OPTIONAL else []
     raise invalid(argument, given, "\n".join([f"one of the devices here: {names}", *hints]))
 
 
@@ -97,9 +95,12 @@ def _search_order() -> list[tuple[str, bool]]:
     """Back ends, each with whether to take its CPUs or its other devices.
 
     To ask EGL for a GPU is to start Mesa and its LLVM. Where there is no sign of one, OpenCL's CPUs are tried first.
+    Vulkan needs no Python package, so it follows OpenCL's CPUs: a driver that merely is there must not change the
+    device, and with it the type of the arrays, that a program gets by default.
     """
     middle = [("gles", False), ("opencl", True)]
-    return [("opencl", False), *(middle if _shows_a_gpu() else reversed(middle)), ("gles", True)]
+    last = [("vulkan", False), ("gles", True), ("vulkan", True)]
+    return [("opencl", False), *(middle if _shows_a_gpu() else reversed(middle)), *last]
 
 
 def _shows_a_gpu() -> bool:

@@ -32,7 +32,7 @@ def export(problem: Problem, output: Path, name: str | None, device: str | None,
     """Write an operator's or an ONNX model's kernels, a manifest and a C library.
 
     The kernels are those of the tuned variant if there is one. `make -C DIR` builds libNAME.a and a demo. An
-    OpenGL ES device gets the shaders and the manifest.
+    OpenGL ES or Vulkan device gets the shaders and the manifest.
 
     \b
     Examples:

@@ -19,7 +19,7 @@ from kernwright.core.space import Config
 from kernwright.runtime.choice import Choice, choose
 
 device_option = click.option(
-    "--device", help="gpu, cpu, gles, an index or a part of a name; or FILE.json[:INDEX] from `devices --json`."
+    "--device", help="gpu, cpu, vulkan, gles, an index or a part of a name; or FILE.json[:INDEX] from `devices --json`."
 )
 config_option = click.option(
     "--config", multiple=True, metavar="KNOB=VALUE", help="Set a knob. The others stay as near as they legally can."

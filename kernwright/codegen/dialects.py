@@ -3,5 +3,6 @@
 from kernwright.codegen.dialect import Dialect
 from kernwright.codegen.glsl import GLSL
 from kernwright.codegen.opencl import OpenCL
+from kernwright.codegen.vulkan import VulkanGLSL
 
-DIALECTS: dict[str, type[Dialect]] = {"opencl": OpenCL, "gles": GLSL}
+DIALECTS: dict[str, type[Dialect]] = {"opencl": OpenCL, "gles": GLSL, "vulkan": VulkanGLSL}

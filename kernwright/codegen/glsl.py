@@ -19,6 +19,9 @@ _COMPARISONS = {"less": ("<", "lessThan"), "equal": ("==", "equal"), "isnan": ("
 class GLSL(Dialect):
     template = "dialects/glsl.jinja"
     suffix = ".comp"
+    version = "310 es"
+    #: The offsets of the buffers come in one block of push constants, and not as a uniform each.
+    has_push_constants = False
     inline = ""
     const = ""  # GLSL ES keeps const for values that are known when it compiles
     barrier = "memoryBarrierShared();\nbarrier();"
@@ -31,12 +34,14 @@ class GLSL(Dialect):
         super().__init__(device)
         #: Per buffer, the arrays through which it is accessed, with their types. They share one binding.
         self.arrays: dict[str, dict[str, str]] = {}
+        #: The extensions that the shader turns out to need.
+        self.extensions: set[str] = set()
 
     def type(self, scalar: str, width: int = 1) -> str:
         if scalar == PAIR:
             return "uvec2"
         if scalar not in _VECTORS:
-            raise UnsupportedError("OpenGL ES has no 64-bit integers, so it cannot index a tensor this large")
+            raise UnsupportedError("a shader has no 64-bit integers, so it cannot index a tensor this large")
         return f"{_VECTORS[scalar]}{width}" if width > 1 else scalar
 
     def construct(self, scalar: str, width: int, parts: Sequence[str]) -> str:

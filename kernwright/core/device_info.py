@@ -1,9 +1,10 @@
 """A device as plain data, so that kernels can be generated for one that is not attached."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernwright.core.errors import invalid
 
@@ -24,13 +25,47 @@ class Feature(StrEnum):
     DRIVER_LOCAL_SIZE = "driver_local_size"
     #: The compiler takes inline PTX with mma.sync, ldmatrix and cp.async, as a probe has shown.
     PTX_MMA = "ptx_mma"
+    #: Kernels can compute in 16-bit floats.
+    HALF_ARITHMETIC = "half_arithmetic"
+    #: A shader's buffers can hold elements of 8 bits, or of 16, so that it need not pack them into words.
+    STORAGE_8BIT = "storage_8bit"
+    STORAGE_16BIT = "storage_16bit"
+    #: Sub-groups all have `subgroup_size` work-items, and can reduce and shuffle values among them.
+    SUBGROUP_ARITHMETIC = "subgroup_arithmetic"
+    #: One operation gives the dot product of two words of four 8-bit integers.
+    INTEGER_DOT_PRODUCT = "integer_dot_product"
+    #: Up to `max_texels` texels of a buffer can be read through the texture cache.
+    TEXEL_BUFFERS = "texel_buffers"
+    #: A sub-group can multiply matrices of the `matrix_shapes`. Half arithmetic and 16-bit storage come with it.
+    COOPERATIVE_MATRIX = "cooperative_matrix"
+
+
+class MatrixShape(NamedTuple):
+    """An m by k matrix of type `a` times a k by n one of type `b`, summed in type `sums`. Types have NumPy's names."""
+
+    m: int
+    n: int
+    k: int
+    a: str
+    b: str
+    sums: str
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.n}x{self.k}:{self.a},{self.b},{self.sums}"
+
+    @classmethod
+    def parse(cls, text: str) -> "MatrixShape":
+        size, kind = r"([1-9]\d{0,3})", r"(float16|float32|u?int8|u?int32)"
+        if not (found := re.fullmatch(f"{size}x{size}x{size}:{kind},{kind},{kind}", text)):
+            raise invalid("a matrix shape of the device", text, "one such as 16x16x16:float16,float16,float32")
+        return cls(int(found[1]), int(found[2]), int(found[3]), found[4], found[5], found[6])
 
 
 @dataclass(frozen=True)
 class DeviceInfo:
     """Identity, limits and features. Sizes are in bytes; a limit of 0 means that there is none."""
 
-    api: str  # "opencl" or "gles"
+    api: str  # "opencl", "gles" or "vulkan"
     name: str
     vendor: str
     driver: str
@@ -48,6 +83,10 @@ class DeviceInfo:
     max_groups: int = 0
     max_buffers: int = 0
     max_loop_steps: int = 0
+    #: These belong to features, and are 0 or empty without them. `MatrixShape.parse` reads a shape.
+    subgroup_size: int = 0
+    max_texels: int = 0
+    matrix_shapes: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -58,7 +97,9 @@ class DeviceInfo:
         return feature in self.features
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "features": [str(feature) for feature in self.features]}
+        """What belongs to a feature that the device lacks is left out."""
+        values = {name: [*map(str, own)] if isinstance(own, tuple) else own for name, own in asdict(self).items()}
+        return {name: value for name, value in values.items() if value or name not in _OF_FEATURES}
 
     @classmethod
     def from_json(cls, data: Any) -> "DeviceInfo":
@@ -67,22 +108,27 @@ class DeviceInfo:
             raise invalid("the device", data, "an object as `kernwright devices --json` prints it")
         values = {}
         for field in fields(cls):
-            value = data.get(field.name, field.default)
-            if field.name not in data and not isinstance(value, int):
+            if field.name in data:
+                values[field.name] = _checked_field(field.name, field.type, data[field.name])
+            elif field.default is MISSING:
                 raise invalid(f"the device's {field.name}", None, "the value that `kernwright devices --json` prints")
-            values[field.name] = _checked_field(field.name, field.type, value)
         return cls(**values)
 
 
-_CHOICES = {"api": ("opencl", "gles"), "kind": ("gpu", "cpu", "accelerator"), "max_vector_width": (1, 2, 4, 8, 16)}
+_OF_FEATURES = ("subgroup_size", "max_texels", "matrix_shapes")
+_CHOICES = {
+    "api": ("opencl", "gles", "vulkan"),
+    "kind": ("gpu", "cpu", "accelerator"),
+    "max_vector_width": (1, 2, 4, 8, 16),
+}
 
 
 def _checked_field(name: str, kind: Any, value: Any) -> Any:
     argument = f"the device's {name}"
-    if name == "features":
+    if name in ("features", "matrix_shapes"):
         if not isinstance(value, list) or not all(isinstance(feature, str) for feature in value):
             raise invalid(argument, value, "a list of names")
-        return tuple(value)
+        return tuple(value if name == "features" else map(str, map(MatrixShape.parse, value)))
     lowest = int(name in ("compute_units", "max_local_size", "native_vector_width"))
     if type(value) is not kind or (kind is int and value < lowest):
         raise invalid(argument, value, "text" if kind is str else f"a whole number of at least {lowest}")

@@ -40,7 +40,8 @@ class Argument:
 
     A "buffer" is the start of the named buffer's memory, and an "offset" is where the tensor begins in it, in
     elements (ulong in OpenCL, a uniform int in GLSL). A "pointer" is the tensor's own address, for kernels that take
-    no offset. In GLSL the n-th buffer has binding n, and the n-th offset has location n.
+    no offset. In GLSL the n-th buffer has binding n, and the n-th offset has location n, or
+    on Vulkan is the n-th push constant.
     """
 
     kind: Literal["buffer", "offset", "pointer"]

@@ -52,7 +52,7 @@ def _launch(package: Package, launch: Launch) -> dict[str, Any]:
         "grid": launch.grid,
         "local": launch.local,
     }
-    if package.device.api == "gles":
+    if package.device.api != "opencl":
         assert launch.local is not None
         entry["groups"] = [items // size for items, size in zip(launch.grid, launch.local, strict=True)]
         earlier: Counter[str] = Counter()

@@ -1,7 +1,7 @@
 """Runs a plan. The runtime, the tuner and the benchmarks all go through here."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,8 @@ class Executor:
         self._each_call = [
             start for start, launch in zip(self._launchers, plan.launches, strict=True) if not launch.once
         ]
+        if not device.has_events:
+            self._start_all, self._start_each_call = device.chain(self._launchers), device.chain(self._each_call)
         self._last_event: Any = None
         #: Whoever binds may leave a mark here, and need not bind again while it stays.
         self.bound_by: object = None
@@ -77,6 +79,8 @@ class Executor:
         if not launchers:
             return None
         try:
+            if not device.has_events:
+                return self._start_each_call() if prepared else self._start_all()
             if not device.in_order:
                 return self._enqueue_out_of_order(launchers, arrays)
             last, waits = device.last_event, None
@@ -98,9 +102,12 @@ class Executor:
             _replace(arrays[-1].events, superseded, (last,))
         return last
 
-    def repeater(self) -> Callable[[], None]:
-        """Starts the last run's kernels again as a network would, without events. The queue must run in order."""
-        return self.device.chain(self._each_call)
+    def seconds(self, turns: Iterable[object]) -> float:
+        """Times one run of the bound kernels for each turn, started as a network's are. The queue must run in order.
+
+        With events, every config of a small layer would take as long as the host needs to launch it.
+        """
+        return self.device.seconds(self._each_call, turns)
 
     def _forget_finished(self, arrays: Sequence[DeviceArray]) -> None:
         """Otherwise every call would wait again for the upload of its weights."""

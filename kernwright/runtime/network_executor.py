@@ -63,7 +63,10 @@ class NetworkExecutor(Executor):
         self.own = {name: array for name, array in self.own.items() if name in needed}
         shared.update({key: self.own[name] for name, key in keys.items() if name in needed and key not in shared})
         self._steps = self._launchers = self._each_call
-        if device.in_order and len(self._steps) > 2:
+        if not device.has_events:
+            fixed = set(self._steps) - set(self._at_ends)
+            self._start_all = self._start_each_call = device.chain(self._steps, fixed)
+        elif device.in_order and len(self._steps) > 2:
             self._each_call = [self._steps[0], _Run(device.chain(self._steps[1:-1])), self._steps[-1]]
 
     def run(self, arrays: Sequence[DeviceArray], prepared: bool = True) -> None:

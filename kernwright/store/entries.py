@@ -194,8 +194,8 @@ def read_problem(data: Any) -> StoredProblem:
 def read_device(data: Any) -> StoredDevice:
     seen = _checked(data, {"seen": _MOMENT})["seen"]
     info = DeviceInfo.from_json(data.get("info"))
-    rules = {str: _NAME, int: _COUNT, tuple: _list_of(_NAME)}
-    _checked(info.to_json(), {name: rules[type(value)] for name, value in vars(info).items()})
+    rules = {str: _NAME, int: _COUNT, list: _list_of(_NAME)}
+    _checked(info.to_json(), {name: rules[type(value)] for name, value in info.to_json().items()})
     return StoredDevice(info, seen)
 
 

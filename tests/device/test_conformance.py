@@ -21,8 +21,15 @@ from tests.back_ends import device_with
 from tests.examples import as_gpu, each_algorithm, example_config, example_problem, examples, picker
 
 
-@pytest.fixture(params=["chosen"] if os.environ.get("KERNWRIGHT_DEVICE") else ["opencl", "gles"])
-def device(request):
+#: Vulkan's shaders are those of OpenGL ES in another frame, and take twice as long to build. The quick run has a few.
+QUICK_ON_VULKAN = ("depthwise_conv2d", "gemm", "pad", "reorg")
+
+
+@pytest.fixture(params=["chosen"] if os.environ.get("KERNWRIGHT_DEVICE") else ["opencl", "gles", "vulkan"])
+def device(request, name):
+    quick = request.function.__name__ == "test_every_algorithm" and name in QUICK_ON_VULKAN
+    if request.param == "vulkan" and not quick and not request.config.getoption("--slow"):
+        pytest.skip("slow: give --slow to run it")
     return kernwright.get_device() if request.param == "chosen" else device_with(request.param)
 
 

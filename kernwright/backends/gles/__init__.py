@@ -10,7 +10,7 @@ from kernwright.backends.gles.egl import open_displays, quiet_drivers
 from kernwright.backends.gles.functions import GLError
 from kernwright.backends.gles.memory import Array
 
-__all__ = ["DRIVER_ERRORS", "Array", "device_of", "list_devices"]
+__all__ = ["DRIVER_ERRORS", "Array", "advice", "device_of", "list_devices"]
 
 #: What a driver raises when it refuses a launch.
 DRIVER_ERRORS = (GLError,)
@@ -30,6 +30,13 @@ def list_devices() -> list[Device]:
             if description.info.kind != "cpu" or all(description.info != device.info for device in found):
                 found.append(GLESDevice(queue, description, Address("gles", (position,))))
     return found
+
+
+def advice() -> str:
+    return (
+        "OpenGL ES needs PyOpenGL (pip install 'kernwright[gles]') and an EGL driver with OpenGL ES 3.1 "
+        "(on Debian: sudo apt-get install libegl1 libegl-mesa0 libgles2 libgl1-mesa-dri)."
+    )
 
 
 def device_of(argument: str, array: Any) -> Device:

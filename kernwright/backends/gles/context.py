@@ -33,8 +33,8 @@ class Queue:
         self.display, self.gl = display, display.gl
         #: Deletions. Finalizers run on any thread and in the middle of any call, so they only add to this.
         self.garbage: collections.deque[Callable[[], None]] = collections.deque()
-        #: Whatever the last launch left to say what is bound. None once that may have changed.
-        self.bound: object = None
+        #: What the launches have bound, so that the next need not repeat it. It is emptied once that may have changed.
+        self.bound: dict[int, object] = {}
         self._direct = display.new_context()
         _own_contexts.add(self._direct.handle)
         self._current = display.egl.GetCurrentContext
@@ -76,9 +76,8 @@ class Queue:
                 while self._fence and gl.ClientWaitSync(self._fence, 0, _WAIT_NANOSECONDS) == _TIMEOUT_EXPIRED:
                     pass
                 # A context sees what another did to an object only once it has bound that again.
-                self._last_context, self.bound = context, None
+                self._last_context, self.bound = context, {}
             while self.garbage:
-                self.bound = None
                 self.garbage.popleft()()
             try:
                 result = work()
@@ -89,7 +88,7 @@ class Queue:
                 if passed:
                     gl.DeleteSync(passed)
                 if error := take_error(gl):
-                    self.bound = None
+                    self.bound = {}
             if error:
                 raise GLError(f"the driver reports {error}")
             return result

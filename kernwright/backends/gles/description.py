@@ -1,15 +1,15 @@
 """What a driver says of its device, and good guesses at what OpenGL ES has no way to say."""
 
 import ctypes
-import os
-import re
 import threading
 from typing import NamedTuple
 
+from kernwright.backends import families
 from kernwright.backends.gles.context import Queue
 from kernwright.backends.gles.egl import OPENGL_API, Display
 from kernwright.backends.gles.functions import Functions, GLError, answer, take_error
-from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.backends.shader_device import LARGEST_BUFFER
+from kernwright.core.device_info import DeviceInfo
 from kernwright.core.tensor import MAX_ALIGNMENT
 
 _VENDOR, _RENDERER, _VERSION, _EXTENSIONS = 0x1F00, 0x1F01, 0x1F02, 0x1F03
@@ -18,18 +18,6 @@ _MAX_GROUP_COUNT, _MAX_GROUP_SIZE, _MAX_INVOCATIONS, _MAX_SHARED_MEMORY = 0x91BE
 _MAX_STORAGE_BLOCKS, _MAX_STORAGE_BINDINGS, _MAX_BLOCK_SIZE, _OFFSET_ALIGNMENT = 0x90DB, 0x90DD, 0x90DE, 0x90DF
 _NUM_PROGRAM_BINARY_FORMATS = 0x87FE
 _SM_COUNT_NV, _DEDICATED_KILOBYTES_NVX = 0x933B, 0x9047
-
-_SOFTWARE = re.compile("llvmpipe|softpipe|swiftshader|basic render", re.IGNORECASE)
-# Arm's and Broadcom's GPUs keep shared variables in ordinary memory.
-_SLOW_SHARED_MEMORY = re.compile("mali|immortalis|v3d", re.IGNORECASE)
-# Renderers' names end in the bus, or in versions, which would orphan tuned records at each upgrade.
-_NAME_SUFFIX = re.compile(r"/(PCIe?|integrated)\b.*| \([^()]*\b(LLVM|DRM) \d.*")
-# llvmpipe gives an invocation this many passes through all of its loops, and then ends them without an error.
-# The pass that finds a loop finished is one of them.
-_LLVMPIPE_LOOP_STEPS = 65535
-# Shaders address bytes with 32 bits, and some drivers take them as signed.
-_LARGEST_BUFFER = 2**31 - 2**20
-_GUESSED_GPU_UNITS, _GUESSED_CPU_CACHE = 16, 8 << 20
 
 
 class Description(NamedTuple):
@@ -62,11 +50,8 @@ def _description(display: Display) -> Description:
 def _info(display: Display) -> DeviceInfo:
     gl = display.gl
     renderer, vendor, version = (_text(gl, name) for name in (_RENDERER, _VENDOR, _VERSION))
-    name, software = device_name(renderer), bool(_SOFTWARE.search(renderer))
+    name, software = families.device_name(renderer), families.is_software(renderer)
     units, memory = _nvidia_size(display) if "NVIDIA" in vendor else (0, 0)
-    features = [Feature.LOCKSTEP]
-    if not (software or _SLOW_SHARED_MEMORY.search(renderer)):
-        features.append(Feature.FAST_LOCAL_MEMORY)
     block_size = ctypes.c_int64()
     gl.GetInteger64v(_MAX_BLOCK_SIZE, ctypes.byref(block_size))
     return DeviceInfo(
@@ -75,25 +60,21 @@ def _info(display: Display) -> DeviceInfo:
         vendor=vendor,
         driver=version + (renderer.removeprefix(name) if renderer.endswith(")") else ""),
         kind="cpu" if software else "gpu",
-        compute_units=(os.cpu_count() or 1) if software else units or _GUESSED_GPU_UNITS,
+        compute_units=units or families.guessed_compute_units(renderer),
         memory=memory,
         # A size of 2 GiB or more comes back negative from a driver that keeps it in 32 bits.
-        max_buffer=min(block_size.value % 2**64, _LARGEST_BUFFER) // MAX_ALIGNMENT * MAX_ALIGNMENT,
-        cache=_GUESSED_CPU_CACHE if software else 0,
+        max_buffer=min(block_size.value % 2**64, LARGEST_BUFFER) // MAX_ALIGNMENT * MAX_ALIGNMENT,
+        cache=families.GUESSED_CPU_CACHE if software else 0,
         local_memory=answer(gl.GetIntegerv, _MAX_SHARED_MEMORY),
         max_local_size=min(answer(gl.GetIntegerv, _MAX_INVOCATIONS), answer(gl.GetIntegeri_v, _MAX_GROUP_SIZE, 0)),
         max_vector_width=4,
         native_vector_width=1,
-        features=tuple(map(str, features)),
+        features=tuple(map(str, families.shader_features(renderer))),
         # Groups fold into rows only past this limit, and so never into more rows than the second axis allows.
         max_groups=answer(gl.GetIntegeri_v, _MAX_GROUP_COUNT, 0) % 2**32,
         max_buffers=min(answer(gl.GetIntegerv, limit) for limit in (_MAX_STORAGE_BLOCKS, _MAX_STORAGE_BINDINGS)),
-        max_loop_steps=_LLVMPIPE_LOOP_STEPS if "llvmpipe" in renderer else 0,
+        max_loop_steps=families.max_loop_steps(renderer),
     )
-
-
-def device_name(renderer: str) -> str:
-    return _NAME_SUFFIX.sub("", renderer)
 
 
 def _text(gl: Functions, name: int) -> str:

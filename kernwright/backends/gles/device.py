@@ -1,80 +1,70 @@
 """An OpenGL ES device, and launches on it."""
 
+import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from kernwright.backends.device import Address, Device, DeviceArray, Launcher
+from kernwright.backends.device import Address, Launcher
 from kernwright.backends.gles.context import Queue
 from kernwright.backends.gles.description import Description
-from kernwright.backends.gles.memory import STORAGE_BUFFER, Array, Memory
+from kernwright.backends.gles.memory import STORAGE_BUFFER, Array, Memory, StorageBuffer
 from kernwright.backends.gles.program import ShaderProgram
-from kernwright.core.device_info import DeviceInfo
-from kernwright.core.dtypes import HostArray
-from kernwright.core.errors import UnsupportedError
+from kernwright.backends.shader_device import (
+    PROGRAMS_KEPT,
+    ShaderDevice,
+    bound_arguments,
+    bound_range,
+    check_local_size,
+    group_counts,
+)
 from kernwright.core.plan import Launch, Plan
-from kernwright.core.tensor import TensorSpec
 from kernwright.store.binaries import Binaries
 
 _STORAGE_BARRIER_BIT = 0x2000
-_PROGRAMS_KEPT = 256
-_LEAST_SPARE_BYTES = 128 << 20
-# The limit is on what a shader sees of a buffer. This much more lets the largest tensor sit between canaries.
-_MARGIN_BYTES = 64 << 10
+#: The key under which the queue remembers the program in use. The other keys are binding points.
+_PROGRAM = -1
 
 
-class GLESDevice(Device):
+class GLESDevice(ShaderDevice):
     queue: Queue
+    array_type = Array
 
     def __init__(self, queue: Queue, description: Description, address: Address) -> None:
         self.info, self.address, self.queue = description.info, address, queue
         self._description = description
-        self._memory = Memory(queue, description.has_immutable_buffers, max(self.info.memory // 16, _LEAST_SPARE_BYTES))
+        self._memory = Memory(queue, description.has_immutable_buffers, self.spare_limit)
         self._programs: dict[str, ShaderProgram] = {}
         self._lock = threading.Lock()
 
     def finish(self) -> None:
         self.queue.finish()
 
-    def allocate(self, spec: TensorSpec, reusable: bool = False) -> Array:
-        if spec.nbytes > self.info.max_buffer + _MARGIN_BYTES:
-            self.check_size(spec)
-        return Array(self, spec, self._memory.allocate(spec.nbytes, reusable) if spec.size else None)
-
-    def allocate_result(self, spec: TensorSpec) -> Array:
-        return self.allocate(spec, reusable=True)
-
-    def upload(self, host: HostArray) -> Array:
-        array = self.allocate_result(TensorSpec(host.shape, host.dtype))
-        array.set(host)
-        return array
-
-    def view(self, array: DeviceArray, spec: TensorSpec, offset: int) -> Array:
-        return Array(self, spec, array.base_data, array.offset + offset)
-
-    def copy(self, target: Any, source: Any) -> None:
-        if source.nbytes:
-            self._memory.copy(target.base_data, target.offset, source.base_data, source.offset, source.nbytes)
-
-    def holds(self, array: Any) -> bool:
-        return isinstance(array, Array) and array.queue is self.queue
-
-    def memory_of(self, array: DeviceArray) -> tuple[Any, int]:
-        return array.base_data, array.offset
+    def _buffer(self, size: int, reusable: bool) -> StorageBuffer:
+        return self._memory.allocate(size, reusable)
 
     def launchers(self, plan: Plan, binaries: Binaries | None) -> list[Launcher]:
-        groups = [_group_counts(launch, self.info) for launch in plan.launches]
+        groups = [group_counts(launch, self.info) for launch in plan.launches]
         with self._lock:
             return [
                 _Dispatch(self, self._program(launch, binaries), launch, counts)
                 for launch, counts in zip(plan.launches, groups, strict=True)
             ]
 
+    def chain(self, launchers: Sequence[Any], fixed: Collection[Launcher] = ()) -> Callable[[], None]:
+        """The launches share one fence, one flush and one check for errors, which cost more than a launch does."""
+
+        def dispatch_all() -> None:
+            for launcher in launchers:
+                launcher.dispatch()
+
+        return functools.partial(self.queue.run, dispatch_all)
+
     def _program(self, launch: Launch, binaries: Binaries | None) -> ShaderProgram:
         key = self.binary_key(launch)
         stored = None if binaries is None else binaries.get(key)
         if launch.code not in self._programs:
-            if len(self._programs) == _PROGRAMS_KEPT:
+            if len(self._programs) == PROGRAMS_KEPT:
                 del self._programs[next(iter(self._programs))]
             self._programs[launch.code] = self.queue.run(lambda: ShaderProgram(self.queue, launch, stored, self.name))
             stored = stored if self._programs[launch.code].from_binary else None
@@ -87,51 +77,45 @@ class GLESDevice(Device):
 
 class _Dispatch(Launcher):
     def __init__(self, device: GLESDevice, program: ShaderProgram, launch: Launch, groups: Sequence[int]) -> None:
+        check_local_size(launch, program.local_size)
         self._queue, self._program, self._groups = device.queue, program, groups
         self._info, self._alignment = device.info, device._description.binding_alignment
-        self._buffers = [argument.buffer for argument in launch.arguments if argument.kind == "buffer"]
-        #: For each binding: the buffer's name, the start and size of the part that is bound, and the offset in that.
-        self._bindings: list[tuple[int, int, int, int]] = []
-        self.enqueue = lambda events: self._queue.run(self._dispatch)
+        self._arguments = bound_arguments(launch)
+        #: For each binding point: the buffer's name, and the start and size of the part that is bound.
+        self._ranges: list[tuple[int, tuple[int, int, int]]] = []
+        #: The values of the program's uniforms, by location.
+        self._offsets: dict[int, int] = {}
+
+    def enqueue(self, events: Sequence[Any] | None) -> None:
+        self._queue.run(self.dispatch)
 
     def bind(self, arrays: Mapping[str, Any]) -> None:
-        self._bindings = [self._binding(arrays[name]) for name in self._buffers]
+        ranges, offsets = [], {}
+        for position, (name, is_pointer) in enumerate(self._arguments):
+            array = arrays[name]
+            if array.base_data is None:
+                ranges.append((position, (0, 0, 0)))
+                continue
+            start, size = bound_range(array, is_pointer, self._alignment, self._info)
+            ranges.append((position, (array.base_data.name, start, size)))
+            if position in self._program.uniforms and not is_pointer:
+                offsets[position] = (array.offset - start) // array.dtype.itemsize
+        self._ranges, self._offsets = ranges, offsets
 
-    def _binding(self, array: Array) -> tuple[int, int, int, int]:
-        buffer, limit = array.base_data, self._info.max_buffer
-        if buffer is None:
-            return 0, 0, 0, 0
-        start = 0
-        if buffer.size > limit:
-            start = array._span.start // self._alignment * self._alignment
-            if array._span.stop - start > limit:
-                raise UnsupportedError(
-                    f"a view of shape {array.shape} spans {array._span.stop - start:,} bytes, "
-                    f"and a shader on {self._info.key} can reach {limit:,} in one buffer"
-                )
-        return buffer.name, start, min(buffer.size - start, limit), (array.offset - start) // array.dtype.itemsize
-
-    def _dispatch(self) -> None:
-        queue = self._queue
-        gl = queue.gl
-        if queue.bound is not self._bindings:
-            queue.bound = None
-            gl.UseProgram(self._program.name)
-            for position, (name, start, size, offset) in enumerate(self._bindings):
-                gl.BindBufferRange(STORAGE_BUFFER, position, name, start, size)
-                if position in self._program.uniforms:
-                    gl.Uniform1i(position, offset)
-            queue.bound = self._bindings
+    def dispatch(self) -> None:
+        """Runs inside the queue, and sets only the state that differs from the last launch's."""
+        gl, bound, program = self._queue.gl, self._queue.bound, self._program
+        if bound.get(_PROGRAM) != program.name:
+            gl.UseProgram(program.name)
+            bound[_PROGRAM] = program.name
+        for position, wanted in self._ranges:
+            if bound.get(position) != wanted:
+                gl.BindBufferRange(STORAGE_BUFFER, position, *wanted)
+                bound[position] = wanted
+        if program.offsets != self._offsets:
+            program.offsets = None
+            for location, offset in self._offsets.items():
+                gl.Uniform1i(location, offset)
+            program.offsets = self._offsets
         gl.DispatchCompute(*self._groups)
         gl.MemoryBarrier(_STORAGE_BARRIER_BIT)
-
-
-def _group_counts(launch: Launch, info: DeviceInfo) -> list[int]:
-    if launch.local is None or any(argument.kind == "pointer" for argument in launch.arguments):
-        raise UnsupportedError(f"{launch.name} is written in OpenCL C, which {info.key} cannot run")
-    counts = [items // size for items, size in zip(launch.grid, launch.local, strict=True)]
-    if max(counts) > info.max_groups:
-        raise UnsupportedError(
-            f"{launch.name} needs {max(counts):,} groups along one axis, and {info.key} allows {info.max_groups:,}"
-        )
-    return [*counts, 1, 1][:3]

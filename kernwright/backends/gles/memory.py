@@ -7,18 +7,13 @@ touches the buffers that kernels use: every transfer is a copy on the device, to
 import ctypes
 import functools
 import weakref
-from typing import Any
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
-
-from kernwright.backends.device import Device, host_array
 from kernwright.backends.gles.context import Queue
 from kernwright.backends.gles.functions import GLError, answer, take_error
+from kernwright.backends.shader_array import ShaderArray
 from kernwright.codegen.dialect import round_up
 from kernwright.core.dtypes import HostArray
-from kernwright.core.errors import invalid
-from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
+from kernwright.core.tensor import MAX_ALIGNMENT
 
 STORAGE_BUFFER = 0x90D2
 _COPY_READ, _COPY_WRITE = 0x8F36, 0x8F37
@@ -112,12 +107,13 @@ class Memory:
         self._spare_bytes += size
 
     def _drop_spare(self) -> None:
-        spare, self._spare, self._spare_bytes, self.queue.bound = self._spare, {}, 0, None
+        spare, self._spare, self._spare_bytes = self._spare, {}, 0
         for names in spare.values():
             for name in names:
                 self._delete(name)
 
     def _delete(self, name: int) -> None:
+        self.queue.bound.clear()  # The name may be given out again.
         self._gl.DeleteBuffers(1, ctypes.byref(ctypes.c_uint(name)))
 
     def _copy(self, target: int, target_start: int, source: int, source_start: int, size: int) -> None:
@@ -147,52 +143,5 @@ class Memory:
             raise GLError("the driver lost a buffer's contents")
 
 
-class Array:
+class Array(ShaderArray):
     """A tensor in the memory of an OpenGL ES device. `to_device`, `empty` and the operators make them."""
-
-    def __init__(self, device: Device, spec: TensorSpec, buffer: StorageBuffer | None, offset: int = 0) -> None:
-        self.shape, self.dtype = spec.shape, spec.dtype
-        self.ndim, self.size, self.nbytes = spec.ndim, spec.size, spec.nbytes
-        self.strides = tuple(stride * spec.itemsize for stride in spec.strides)
-        self.base_data, self.offset, self.queue = buffer, offset, device.queue
-        self.events: list[Any] = []
-        self._device, self._spec = device, spec
-
-    def __repr__(self) -> str:
-        return f"<{self.dtype} {self.shape} on {self._device.info.key}>"
-
-    def get(self) -> HostArray:
-        """Waits for the work that writes the array, and returns a copy of it."""
-        return np.asarray(self._elements(self._read_span()), order="C")
-
-    def set(self, array: Any, /) -> None:
-        """Replaces the values with those of a host array of the same shape and dtype."""
-        host = host_array("the array", array)
-        if host.shape != self.shape:
-            raise invalid("the shape of the array", host.shape, str(self.shape))
-        if host.dtype != self.dtype:
-            raise invalid("the dtype of the array", host.dtype.name, self.dtype.name)
-        if self._spec.is_dense:
-            span = np.ascontiguousarray(host).reshape(-1)
-        else:
-            span = self._read_span()
-            self._elements(span)[...] = host
-        if self.base_data is not None:
-            self.base_data.memory.write(self.base_data, self._span.start, span.view(np.uint8))
-
-    @property
-    def _span(self) -> range:
-        """The bytes of the buffer from the lowest element to the highest."""
-        reach, size = self._spec.reach, self.dtype.itemsize
-        return range(self.offset + reach.start * size, self.offset + reach.stop * size)
-
-    def _read_span(self) -> HostArray:
-        span = np.empty(len(self._spec.reach), self.dtype)
-        if self.base_data is not None:
-            self.base_data.memory.read(self.base_data, self._span.start, span.view(np.uint8))
-        return span
-
-    def _elements(self, span: HostArray) -> HostArray:
-        if self._spec.is_dense:
-            return span.reshape(self.shape)
-        return as_strided(span[-self._spec.reach.start :], self.shape, self.strides)

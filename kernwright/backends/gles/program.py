@@ -14,6 +14,7 @@ from kernwright.core.plan import Launch
 _COMPUTE_SHADER, _COMPILE_STATUS, _LINK_STATUS = 0x91B9, 0x8B81, 0x8B82
 _BINARY_RETRIEVABLE_HINT, _BINARY_LENGTH = 0x8257, 0x8741
 _UNIFORM, _ACTIVE_RESOURCES, _LOCATION = 0x92E1, 0x92F5, 0x930E
+_WORK_GROUP_SIZE = 0x8267
 _LOG_BYTES = 8192
 
 #: Before a stored binary: the version of this header, and the driver's number for the binary's format.
@@ -26,13 +27,18 @@ class ShaderProgram:
     def __init__(self, queue: Queue, launch: Launch, binary: bytes | None, device_name: str) -> None:
         self._gl = gl = queue.gl
         self.name: int = gl.CreateProgram()
-        weakref.finalize(self, queue.garbage.append, functools.partial(gl.DeleteProgram, self.name)).atexit = False
+        weakref.finalize(self, queue.garbage.append, functools.partial(_delete, queue, self.name)).atexit = False
         gl.ProgramParameteri(self.name, _BINARY_RETRIEVABLE_HINT, 1)
         self.from_binary = bool(binary and self._load(binary))
         if not self.from_binary and (log := self._build(launch.source)) is not None:
             raise BuildError(f"{launch.name} does not build on {device_name}:\n{log}")
         #: The compiler drops uniforms that have no effect, and setting one of those may be an error.
         self.uniforms = self._uniform_locations()
+        #: The values that they were last given, by location.
+        self.offsets: dict[int, int] | None = None
+        sizes = (ctypes.c_int * 3)()
+        gl.GetProgramiv(self.name, _WORK_GROUP_SIZE, sizes)
+        self.local_size = tuple(sizes)
 
     def binary(self) -> bytes | None:
         if not (size := answer(self._gl.GetProgramiv, self.name, _BINARY_LENGTH)):
@@ -74,6 +80,11 @@ class ShaderProgram:
         gl, wanted = self._gl, ctypes.byref(ctypes.c_uint(_LOCATION))
         count = answer(gl.GetProgramInterfaceiv, self.name, _UNIFORM, _ACTIVE_RESOURCES)
         return {answer(gl.GetProgramResourceiv, self.name, _UNIFORM, at, 1, wanted, 1, None) for at in range(count)}
+
+
+def _delete(queue: Queue, name: int) -> None:
+    queue.bound.clear()  # The name may be given out again.
+    queue.gl.DeleteProgram(name)
 
 
 def _log(function: Any, name: int) -> str:

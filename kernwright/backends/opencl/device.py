@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -212,7 +212,7 @@ class OpenCLDevice(Device):
                     binaries[key] = self._binary(program, launch, plan)
         return launchers
 
-    def chain(self, launchers: Sequence[Any]) -> Callable[[], None]:
+    def chain(self, launchers: Sequence[Any], fixed: Collection[Launcher] = ()) -> Callable[[], None]:
         """pyopencl asks for an event with every launch, which costs a GPU driver more than the launch itself."""
         if driver_enqueue() is None:
             return super().chain(launchers)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -110,16 +110,15 @@ class Harness:
     def _sample(self, executor: Executor, runs: int) -> float:
         sets = self._sets
         executor.bind(sets[0])
-        # With events, every config of a small layer would take as long as the host needs to launch it.
-        repeat = executor.repeater()
-        start = time.perf_counter()
-        for _ in range(runs):
-            self._turn = (self._turn + 1) % len(sets)
-            if len(sets) > 1:
-                executor.bind(sets[self._turn])
-            repeat()
-        self._device.finish()
-        return (time.perf_counter() - start) / runs
+
+        def turns() -> Iterator[None]:
+            for _ in range(runs):
+                self._turn = (self._turn + 1) % len(sets)
+                if len(sets) > 1:
+                    executor.bind(sets[self._turn])
+                yield
+
+        return executor.seconds(turns()) / runs
 
 
 def _batch_size(seconds: float) -> int:

@@ -217,7 +217,7 @@ def test_failures_are_reported_and_leave_the_device_working(gles):
     with pytest.raises(BuildError, match=r"(?s)by_hand does not build.*nonsense"):
         Executor(gles, plan_of("nonsense = 1;"))
     with pytest.raises(UnsupportedError, match="OpenCL C"):
-        Executor(gles, plan_of("", arguments=(Argument("pointer", "y"),)))
+        Executor(gles, plan_of("", local=None))
     with pytest.raises(UnsupportedError, match="groups along one axis"):
         Executor(gles, plan_of("", grid=(1, gles.info.max_groups + 1)))
     with pytest.raises(UnsupportedError, match="too large"):

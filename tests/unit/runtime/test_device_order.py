@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from kernwright.backends import discovery
-from kernwright.backends.gles.description import device_name
+from kernwright.backends.families import device_name
 from tests.examples import CPU, GLES, GPU
 
 SOFTWARE = replace(GLES, name="llvmpipe", kind="cpu")
