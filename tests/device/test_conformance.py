@@ -20,7 +20,6 @@ from kernwright.tuner.measure.verifier import Verifier
 from tests.back_ends import device_with
 from tests.examples import as_gpu, each_algorithm, example_config, example_problem, examples, picker
 
-
 #: Vulkan's shaders are those of OpenGL ES in another frame, and take twice as long to build. The quick run has a few.
 QUICK_ON_VULKAN = ("depthwise_conv2d", "gemm", "pad", "reorg")
 
