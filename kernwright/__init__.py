@@ -1,4 +1,4 @@
-"""Generates, checks and tunes neural-network kernels for OpenCL and OpenGL ES devices."""
+"""Generates, checks and tunes neural-network kernels for OpenCL, Vulkan and OpenGL ES devices."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -59,7 +59,7 @@ def _short_messages() -> Iterator[None]:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(kernwright.__version__)
 def main() -> None:
-    """Generate, check and tune neural-network kernels for OpenCL and OpenGL ES devices.
+    """Generate, check and tune neural-network kernels for OpenCL, Vulkan and OpenGL ES devices.
 
     \b
     Example:

@@ -25,7 +25,7 @@ _ARITHMETIC_SUITES = ("gemm", "conv")
 @click.argument(
     "suite", type=click.Choice([*SUITES, network_suite.NAME, "overhead"], case_sensitive=False), metavar="SUITE"
 )
-@click.option("--device", help="gpu, cpu, gles, an index or a part of a name.")
+@click.option("--device", help="gpu, cpu, vulkan, gles, an index or a part of a name.")
 @click.option(
     "--seconds",
     type=click.FloatRange(0),

@@ -17,7 +17,9 @@ from kernwright.report.survey import Summary, Survey
 from kernwright.report.wording import count_text, gain_text, printable
 from kernwright.store.database import Database
 
-device_filter = click.option("--device", help="Only this device's records: gpu, cpu, gles, or a part of its name.")
+device_filter = click.option(
+    "--device", help="Only this device's records: gpu, cpu, vulkan, gles, or a part of its name."
+)
 
 
 def announce(message: str) -> None:

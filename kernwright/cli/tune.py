@@ -72,7 +72,7 @@ class _TuneTargets(OperatorGroup):
 @click.command(cls=_TuneTargets)
 @click.option("--trials", type=int, metavar="N", help="Configs to measure for each layer, earlier runs included.")
 @click.option("--seconds", type=float, metavar="S", help="Time for this run, over all of its layers.")
-@click.option("--device", help="gpu, cpu, gles, an index or a part of a name.")
+@click.option("--device", help="gpu, cpu, vulkan, gles, an index or a part of a name.")
 @click.option("--retune", is_flag=True, help="Set earlier trials aside.")
 @click.option("--seed", type=click.IntRange(0), metavar="N", default=0, help="Varies the order of the search.")
 @click.option("--scheduler", metavar="ADDRESS", help="Tune on the devices of this Dask cluster.")

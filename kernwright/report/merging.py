@@ -51,15 +51,18 @@ def _recency(device: StoredDevice) -> tuple[float, str]:
 
 def _merge_record(record: Record, build: Build, tables: Tables, checker: RecordChecker) -> str:
     held = tables.record(record.config_id, record.device)
-    if held and (held == record or _merit(held, record, tables, checker) >= _merit(record, held, tables, checker)):
+    if held == record or (
+        held
+        and _merit(held, tables.build(held), record, tables, checker) >= _merit(record, build, held, tables, checker)
+    ):
         return "kept"
     tables.put_record(record, build)
     return "replaced" if held else "new"
 
 
-def _merit(record: Record, rival: Record, tables: Tables, checker: RecordChecker) -> tuple[Any, ...]:
+def _merit(record: Record, build: Build, rival: Record, tables: Tables, checker: RecordChecker) -> tuple[Any, ...]:
     """Times are compared only between separate searches whose winners are equally fit to run."""
-    validity, info = checker.validity(record, seal=""), checker.info(record)
+    validity, info = checker.validity(record, "", lambda _: build), checker.info(record)
     return (
         validity.usable,
         validity.state == "current",

@@ -13,7 +13,7 @@ from kernwright.report.formats import time_text
 from kernwright.report.validity import RecordChecker, Validity
 from kernwright.report.wording import printable
 from kernwright.store.database import Database
-from kernwright.store.entries import StoredCeilings, StoredProblem
+from kernwright.store.entries import Build, StoredCeilings, StoredProblem
 from kernwright.tuner.ceilings import measure_ceilings
 
 _CANDIDATES_SHOWN = 8
@@ -66,10 +66,14 @@ class Survey:
 
     def summaries(self, wanted: Callable[[str], bool] = lambda config_id: True) -> list[Summary]:
         return [
-            Summary(record, self.problems[record.config_id], self._checker.validity(record, seal))
+            Summary(record, self.problems[record.config_id], self._checker.validity(record, seal, self._build))
             for record, seal in self._records
             if wanted(record.config_id) and record.device in self.devices
         ]
+
+    def _build(self, record: Record) -> Build:
+        with self.database.reading() as tables:
+            return tables.build(record)
 
     def resolve(self, prefix: str) -> str:
         """The one config id that starts so."""

@@ -1,6 +1,6 @@
 """Whether a record still holds."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -13,7 +13,7 @@ from kernwright.core.problem import Problem
 from kernwright.core.records import Record
 from kernwright.operators import ALL_OPERATORS
 from kernwright.runtime.choice import legal_plan
-from kernwright.store.entries import StoredDevice, StoredProblem, seal_of
+from kernwright.store.entries import Build, StoredDevice, StoredProblem, seal_of
 from kernwright.tuner.history import generator_of
 
 
@@ -53,13 +53,14 @@ class RecordChecker:
         source = self.attached(record.device, record.driver) or self._known.get(record.device)
         return source.info if source else None
 
-    def validity(self, record: Record, seal: str) -> Validity:
+    def validity(self, record: Record, seal: str, build: Callable[[Record], Build]) -> Validity:
+        """`build` is asked for the record's sources only if its hash is not today's."""
         stored, info = self._problems.get(record.config_id), self.info(record)
         if stored is None or info is None:
             return Validity("unchecked", "its problem or its device is not described")
         problem = rebuilt(stored)
         unknown = "this version cannot read its problem" if stored.built_in else "a custom operator"
-        found = _against_plan(record, seal, problem, info) if problem else Validity("unchecked", unknown)
+        found = _against_plan(record, seal, build, problem, info) if problem else Validity("unchecked", unknown)
         if record.driver == info.driver:
             return found
         if self.attached(record.device, record.driver):
@@ -68,7 +69,9 @@ class RecordChecker:
         return Validity("unchecked", "its device is not attached, and was last seen with another driver", found.usable)
 
 
-def _against_plan(record: Record, seal: str, problem: Problem, info: DeviceInfo) -> Validity:
+def _against_plan(
+    record: Record, seal: str, build: Callable[[Record], Build], problem: Problem, info: DeviceInfo
+) -> Validity:
     try:
         variants = Variants(problem, info)
         if seal and seal == seal_of(record, generator_of(variants)):
@@ -80,4 +83,5 @@ def _against_plan(record: Record, seal: str, problem: Problem, info: DeviceInfo)
         return Validity("unchecked", "this version cannot read its problem")
     if plan is None:
         return Validity("stale", "its config is not legal", usable=False)
-    return Validity("current") if plan.hash == record.plan_hash else Validity("stale", "its kernel has changed")
+    unchanged = plan.hash == record.plan_hash or plan.had_hash(record.plan_hash, build(record).sources)
+    return Validity("current") if unchanged else Validity("stale", "its kernel has changed")
