@@ -34,12 +34,20 @@ def _with_sign_of(x: Expr, size: Expr) -> Expr:
 
 
 def _clamp(x: Expr, low: Expr, high: Expr) -> Expr:
-    """By comparisons, where the built-in function would turn a NaN into a bound."""
-    if low.function != CONSTANT or low.value != -math.inf:
+    """By comparisons, where the built-in function would turn a NaN into a bound. A NaN bound gives NaN too."""
+    if _may_be_nan(low):
+        x = apply("max", x, low)
+    elif low.value != -math.inf:
         x = select(x < low, low, x)
-    if high.function != CONSTANT or high.value != math.inf:
+    if _may_be_nan(high):
+        x = apply("min", x, high)
+    elif high.value != math.inf:
         x = select(high < x, high, x)
     return x
+
+
+def _may_be_nan(x: Expr) -> bool:
+    return x.function != CONSTANT or math.isnan(x.value)
 
 
 def _power(a: Expr, b: Expr) -> Expr:

@@ -72,6 +72,10 @@ def test_functions(device, dtype):
     check(device, [apply(name, *operands[: own.arity]) for name, own in taken.items()], pairs_of(dtype))
 
 
+def test_clamps_between_any_bounds(device):
+    check(device, [apply("clamp", load("a"), *own) for own in ((load("b"), 2.0), (-1.0, load("b")))], pairs_of(F32))
+
+
 def test_remainders_of_floats(device):
     a, b = np.meshgrid(np.arange(-64, 64, dtype=F32) / 4, np.array([-3, -0.75, 0.5, 2, 100], F32))
     check(device, [apply(name, load("a"), load("b")) for name in ("fmod", "mod")], {"a": a.ravel(), "b": b.ravel()})
