@@ -30,6 +30,7 @@ _CALLS: dict[str, tuple[list[tuple[int, ...]], dict[str, Any]]] = {
     "transpose1xw": ([_MATRIX], {}),
     "gemm": ([_MATRIX] * 3, {"alpha": 0.5, "activation": "relu"}),
     "conv2d": ([_IMAGE, (4, 4, 3, 3), _CHANNELS, _IMAGE], _WINDOW),
+    "conv_transpose2d": ([_IMAGE, (4, 4, 3, 3), _CHANNELS], _WINDOW),
     "pool2d": ([_IMAGE], {"kernel": (3, 3), "padding": (1, 1, 1, 1)}),
     "elementwise": ([_IMAGE] * 2, {"function": "add", "activation": "relu"}),
     "reduce_mean": ([_IMAGE], {"axes": (2, 3)}),
@@ -41,6 +42,10 @@ _CALLS: dict[str, tuple[list[tuple[int, ...]], dict[str, Any]]] = {
     "pad": ([_MATRIX], {"before": (0, 1), "after": (1, 0)}),
     "concat": ([_IMAGE] * 2, {"axis": 1}),
     "cast": ([_IMAGE], {"dtype": "f32"}),
+    "layer_norm": ([_MATRIX, _CHANNELS, _CHANNELS], {"axis": 1, "epsilon": 1e-6}),
+    "rms_norm": ([_MATRIX, _CHANNELS], {"axis": 1, "epsilon": 1e-6}),
+    "group_norm": ([_IMAGE, _CHANNELS, _CHANNELS], {"groups": 2, "activation": ("leaky_relu", 0.1)}),
+    "attention": ([*[_IMAGE] * 3, _MATRIX], {"scale": 0.5, "causal": True}),
 }
 _PAIRS_A_ROUND = 10
 

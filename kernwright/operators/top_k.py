@@ -101,7 +101,8 @@ def stable_order(x: HostArray, descending: bool, axis: int) -> HostArray:
     """Equal elements keep their order either way. NumPy sorts NaN last."""
     if not descending:
         return np.argsort(x, axis, kind="stable")
-    return np.flip(x.shape[axis] - 1 - np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    from_the_end = np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    return np.asarray(x.shape[axis] - 1 - from_the_end)
 
 
 class _Selection(Algorithm):

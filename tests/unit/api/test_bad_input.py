@@ -22,10 +22,13 @@ _ACTIVATIONS = ["tanh", "", 3, (), "clamp", ("clamp", 1), ("clamp", 2, 1), ("cla
 BAD_VALUES = {
     **dict.fromkeys(("stride", "dilation", "block", "size", "groups", "kernel"), _SIZES),
     **dict.fromkeys(("padding", "crop"), _MARGINS),
-    **dict.fromkeys(("alpha", "beta", "kappa", "scale", "shift"), _REALS),
+    **dict.fromkeys(("alpha", "beta", "kappa", "scale", "shift", "cubic_coefficient"), _REALS),
+    **dict.fromkeys(("exclude_outside", "antialias", "causal"), _FLAGS),
     **dict.fromkeys(("scaled", "trans_a", "trans_b", "ceil_mode", "count_padding", "keepdims"), _FLAGS),
     **dict.fromkeys(("layout", "order", "kind", "function", "mode", "coordinates", "rounding"), _WORDS),
     **{name: [(0.5, 0)] for name in ("input_quant", "weight_quant", "output_quant")},
+    "arithmetic": _WORDS,
+    "output_padding": [-1, 0.5, None, "one", (), (0, 0, 0), (0, -1), 2**70],
     "epsilon": [*_REALS, -1e-5],
     **{name: [None, "0", (0, 0), 1e39, 1j] for name in ("zero_point", "value")},
     **dict.fromkeys(("starts", "stops"), _PER_AXIS),
@@ -38,6 +41,8 @@ BAD_VALUES = {
     "activation": [*_ACTIVATIONS, ("leaky_relu",), ("leaky_relu", NAN), ("leaky_relu", 1, 2), ("relu", 1), (1, 2)],
 }
 _ANY_RANK = ("elementwise", "reduce_mean", "softmax", "transpose", "slice", "pad", "cast")
+#: Tensors that broadcast, or that have any number of leading axes.
+_SEVERAL_RANKS = (("gemm", "c"), ("attention", "mask"), ("layer_norm", "x"), ("rms_norm", "x"))
 TENSORS = [(name, tensor) for name in CALLS for tensor in CALLS[name][0]]
 PARAMETERS = [
     (name, parameter.name)
@@ -65,8 +70,10 @@ def assert_refused(name, blamed, **changes):
 
 @pytest.mark.parametrize(("name", "parameter"), PARAMETERS)
 def test_a_wrong_parameter(name, parameter):
+    default = signature_of(op_of(name)).parameters[parameter].default
     for value in BAD_VALUES[parameter]:
-        assert_refused(name, parameter, **{parameter: value})
+        if value is not None or default is not None:
+            assert_refused(name, parameter, **{parameter: value})
 
 
 @pytest.mark.parametrize(("name", "tensor"), TENSORS)
@@ -78,7 +85,7 @@ def test_what_is_no_tensor(name, tensor):
 
 
 @pytest.mark.parametrize(
-    ("name", "tensor"), [pair for pair in TENSORS if pair != ("gemm", "c") and pair[0] not in _ANY_RANK]
+    ("name", "tensor"), [pair for pair in TENSORS if pair not in _SEVERAL_RANKS and pair[0] not in _ANY_RANK]
 )
 def test_a_wrong_rank(name, tensor):
     shape = CALLS[name][0][tensor]
@@ -90,6 +97,7 @@ def test_a_wrong_rank(name, tensor):
 def test_a_wrong_type(name, tensor):
     computes = name in ("depthwise_conv2d", "lrn", "batch_norm", "gemm", "conv2d")
     computes |= name in ("pool2d", "elementwise", "reduce_mean", "softmax", "cast")
+    computes |= name in ("layer_norm", "rms_norm", "group_norm", "attention", "conv_transpose2d") and tensor != "mask"
     for dtype in ("complex128", "float64", "int64", "bool", "complex64") if computes else ("complex128",):
         assert_refused(name, tensor, **{tensor: TensorSpec(CALLS[name][0][tensor], dtype)})
 
@@ -105,6 +113,12 @@ def test_a_wrong_type(name, tensor):
         ("depthwise_conv2d", "(weights|kernel)", {"weights": TensorSpec((4, 1, 9, 9))}),
         ("depthwise_conv2d", "dilation", {"dilation": 9}),
         ("depthwise_conv2d", "bias", {"bias": TensorSpec(5)}),
+        ("layer_norm", "x", {"x": TensorSpec(())}),
+        ("layer_norm", "scale", {"x": TensorSpec((4, 4))}),
+        ("rms_norm", "x", {"x": TensorSpec(())}),
+        ("rms_norm", "axis", {"x": TensorSpec((6, 6))}),
+        ("attention", "mask", {"mask": TensorSpec((1, 2, 4, 6, 5))}),
+        ("attention", "mask", {"mask": TensorSpec((5, 6))}),
         ("space_to_batch", "block", {"block": 4}),
         ("space_to_batch", "padding", {"padding": "same"}),
         ("space_to_batch", "zero_point", {"x": TensorSpec((1, 1, 2, 2), "u8"), "zero_point": 256}),
