@@ -28,6 +28,7 @@ class Attention(Op):
     name = "attention"
     usage = "--q 1x12x197x64 --k 1x12x197x64 --v 1x12x197x64"
     tensors = ("q", "k", "v", "mask")
+    is_product = True
     wide_inputs = ("mask",)
     broadcasts: ClassVar = {"mask": slice(None)}
 

@@ -47,7 +47,7 @@ class ConvTranspose2d(Op):
     usage = "--x 1x128x28x28 --weights 128x64x4x4 --bias 64 --stride 2 --padding 1 --constant weights"
     tensors = ("x", "weights", "bias")
     packable = ("weights",)
-    takes_epilogue = rereads = True
+    takes_epilogue = rereads = is_product = True
     wide_inputs = ("bias",)
 
     def problem(
