@@ -17,7 +17,7 @@ from kernwright.algorithms.variants import ALGORITHM
 from kernwright.api.calling import call
 from kernwright.api.custom_geometry import LOCAL_KNOBS, extents
 from kernwright.api.custom_operator import MOST_CONFIGS, Callback, CustomOp, Definition
-from kernwright.api.custom_template import Template
+from kernwright.api.custom_template import templates_of
 from kernwright.core.digest import digest
 from kernwright.core.errors import InvalidArgumentError, invalid
 from kernwright.core.problem import Op
@@ -51,7 +51,7 @@ class CustomOperator:
 
 def custom_op(
     name: str,
-    template: str | os.PathLike[str],
+    template: str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]],
     knobs: Mapping[str, Iterable[Any]] | None = None,
     *,
     grid: Callable[..., Any],
@@ -64,10 +64,11 @@ def custom_op(
     tolerance: float | None = None,
     timeout: float | None = None,
 ) -> CustomOperator:
-    """Makes an operator of a Jinja template of one OpenCL kernel, whose arguments are the inputs and then the output.
+    """Makes an operator of a Jinja template of one kernel, whose arguments are the inputs and then the output.
 
     The template and the functions see, by name, the inputs' specs, the output's as `out`, the scalars and the knobs.
 
+    template: OpenCL C, or GLSL for Vulkan and OpenGL ES, or a dict with both under "opencl" and "glsl".
     knobs: the values to try, by name. The first of each is the default. The local size is added as a knob.
     grid: gives the number of work-items along one to three axes.
     reference: takes NumPy arrays, and gives the right answer. Its arguments name the inputs.
@@ -100,7 +101,7 @@ def custom_op(
         fixed = extents("local", local)
         local = lambda: fixed  # noqa: E731
     definition = Definition(
-        *(Template(name, template), own_knobs, own_scalars, answer),
+        *(templates_of(name, template), own_knobs, own_scalars, answer),
         grid=checked("grid", grid, "out", *own_knobs),
         local=None if local is None else checked("local", local, "out", *own_knobs),
         constraint=None if constraint is None else checked("constraint", constraint, "out", *own_knobs),

@@ -33,7 +33,11 @@ def fits(local: Extents, grid: Extents, device: DeviceInfo) -> bool:
     if local[0] == DRIVER_CHOICE:
         return device.has(Feature.DRIVER_LOCAL_SIZE)
     divides = all(size and extent % size == 0 for size, extent in zip(local, grid, strict=True))
-    return divides and math.prod(local) <= device.max_local_size
+    return divides and math.prod(local) <= device.max_local_size and _has_few_groups(local, grid, device)
+
+
+def _has_few_groups(local: Extents, grid: Extents, device: DeviceInfo) -> bool:
+    return not any(0 < device.max_groups < extent // size for size, extent in zip(local, grid, strict=True))
 
 
 @lru_cache(maxsize=1024)
@@ -47,6 +51,8 @@ def local_options(grid: Extents, device: DeviceInfo, driver_may_choose: bool) ->
         for axis, extent in enumerate(grid)
     ]
     options = [local for local in itertools.product(*along) if math.prod(local) <= max(usual)]
+    # With none left, the launch says what the limit is.
+    options = [local for local in options if _has_few_groups(local, grid, device)] or options
     # Groups too small to fill the lanes of a GPU are worth a trial only where the grid allows nothing larger.
     options = [local for local in options if math.prod(local) > min(usual) // 2] or options
     options.sort(key=lambda local: (abs(math.log2(math.prod(local) / guess)), abs(math.log2(local[0] / 32))))

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from kernwright.api.custom_geometry import LOCAL_KNOBS, Extents, ListedSpace, extents, fits, local_options
-from kernwright.api.custom_template import Template
+from kernwright.api.custom_shader import completed
+from kernwright.api.custom_template import LANGUAGES, Template, language_of
 from kernwright.backends.device import host_array
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import HostArray
@@ -62,7 +63,8 @@ class Callback:
 class Definition:
     """The arguments of custom_op, checked."""
 
-    template: Template
+    #: By language.
+    templates: Mapping[str, Template]
     knobs: Mapping[str, Sequence[Any]]
     scalars: Mapping[str, Any]
     reference: Callback
@@ -153,12 +155,17 @@ class CustomOp(ForeignOp):
         return super().tolerance(problem) if own is None else own
 
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
-        if device.api != "opencl":
-            raise UnsupportedError(f"{self.name} is written in OpenCL C, and cannot run on {device.key}")
+        if (needed := language_of(device)) not in self._definition.templates:
+            [given] = self._definition.templates
+            raise UnsupportedError(
+                f"{self.name} is written in {LANGUAGES[given]}, and {device.key} needs {LANGUAGES[needed]}; "
+                "custom_op takes both, as template={'opencl': ..., 'glsl': ...}"
+            )
         return [self._kernel]
 
-    def explain(self, problem: Problem, config: Config, log: str) -> str:
-        return self._definition.template.explain(log, self._kernel.launch_values(problem, config)[0])
+    def explain(self, problem: Problem, device: DeviceInfo, config: Config, log: str) -> str:
+        template = self._definition.templates[language_of(device)]
+        return template.explain(log, self._kernel.launch_values(problem, config)[0])
 
 
 @dataclass(eq=False)
@@ -187,7 +194,7 @@ class _UserKernel(Algorithm):
 
     def _configs(self, problem: Problem, device: DeviceInfo) -> Iterator[Config]:
         definition = self.definition
-        sees_local = not definition.template.variables.isdisjoint(LOCAL_KNOBS)
+        sees_local = not definition.templates[language_of(device)].variables.isdisjoint(LOCAL_KNOBS)
         for chosen in itertools.product(*definition.knobs.values()):
             config = dict(zip(definition.knobs, chosen, strict=True))
             values = _values(problem, config)
@@ -224,8 +231,10 @@ class _UserKernel(Algorithm):
 
     def plan(self, problem: Problem, device: DeviceInfo, config: Config) -> Plan:
         values, grid, local = self.launch_values(problem, config)
-        template = self.definition.template
+        template = self.definition.templates[language_of(device)]
         source = template.render(values)
+        if template.language == "glsl":
+            source = completed(source, local, device)
         inputs = [Buffer(_buffer_name(name, problem), "input", spec) for name, spec in problem.inputs.items()]
         buffers = (*inputs, Buffer(OUTPUT, "output", problem.output))
         pointers = tuple(Argument("pointer", buffer.name) for buffer in buffers)

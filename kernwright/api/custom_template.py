@@ -13,6 +13,7 @@ import jinja2.meta
 import numpy as np
 from jinja2.lexer import Token, TokenStream
 
+from kernwright.core.device_info import DeviceInfo
 from kernwright.core.errors import InvalidArgumentError, invalid
 
 _LONGEST = 1 << 20
@@ -21,20 +22,39 @@ _C_TYPES = {"float16": "half", "float32": "float", "float64": "double", "bool": 
 _C_TYPES |= {
     f"{u}int{8 << at}": u + name for u in ("", "u") for at, name in enumerate(("char", "short", "int", "long"))
 }
+_GLSL_TYPES = {"float32": "float", "float64": "double", "int32": "int", "uint32": "uint", "bool": "uint8_t"}
+
+#: The languages, as the keys of a dict of templates, with their names.
+LANGUAGES = {"opencl": "OpenCL C", "glsl": "GLSL"}
 
 _TAGS_ONLY = re.compile(r"\s*(\{%((?!%\}).)*%\}\s*|\{#((?!#\}).)*#\}\s*)*")
 _LAST_TAG_END = re.compile(r"(?<![-+])(?<!\braw )([%#]\})$")
 _NOT_CODE = re.compile(r"//[^\n]*|/\*.*?\*/|__attribute__\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)", re.DOTALL)
 _KERNEL = re.compile(r"\b(?:(?:__)?kernel\s+void|void\s+(?:__)?kernel)\s+(\w+)\s*\(")
-# Compilers write "file:3:14: error", or "line 3: error", or "file(3): error".
-_COMPILER_LINE = re.compile(r":(\d+):\d+:|\bline (\d+):|\((\d+)\): error")
+_MAIN = re.compile(r"\bvoid\s+main\s*\(")
+# Compilers write "file:3:14: error", "line 3: error", "file(3): error", "ERROR: 0:3:" or "0:3(14): error".
+_COMPILER_LINE = re.compile(r":(\d+):\d+:|\bline (\d+):|\((\d+)\) ?: error|\b(?:0|stdin):(\d+)[:(]")
 _MARK = re.compile("\0(\\d+)\0")
 
 
-class Template:
-    """Text, or a file, which may then include its neighbours."""
+def language_of(device: DeviceInfo) -> str:
+    return "opencl" if device.api == "opencl" else "glsl"
 
-    def __init__(self, owner: str, template: Any) -> None:
+
+def templates_of(owner: str, given: Any) -> dict[str, "Template"]:
+    """By language, from one template or a dict of them."""
+    if not isinstance(given, Mapping):
+        template = Template(owner, given)
+        return {template.language: template}
+    if not given or not given.keys() <= LANGUAGES.keys():
+        raise invalid("the keys of template", list(given), "'opencl', 'glsl' or both")
+    return {language: Template(owner, own, language) for language, own in given.items()}
+
+
+class Template:
+    """Text, or a file, which may then include its neighbours. Unless told, `main` and no kernel mean GLSL."""
+
+    def __init__(self, owner: str, template: Any, language: str = "") -> None:
         if not isinstance(template, str | os.PathLike):
             raise invalid("template", template, "the kernel's text, or a pathlib.Path")
         self._owner = owner
@@ -42,6 +62,8 @@ class Template:
         self._text = (_read(self._path) if self._path else str(template)).removeprefix("\ufeff")
         if len(self._text) > _LONGEST:
             raise invalid("the length of the template", len(self._text), f"at most {_LONGEST:,} characters")
+        code = _NOT_CODE.sub(" ", self._text)
+        self.language = language or ("glsl" if _MAIN.search(code) and not _KERNEL.search(code) else "opencl")
         try:
             self._compiled = self._compile()
             #: The names that it reads.
@@ -61,11 +83,13 @@ class Template:
 
     def kernel_name(self, source: str) -> str:
         """The one kernel in the source, or among several the one with the operator's name."""
+        if self.language == "glsl":
+            return re.sub(r"\W", "_", self._owner)
         names = list(dict.fromkeys(_KERNEL.findall(_NOT_CODE.sub(" ", source))))
         if len(names) == 1 or self._owner in names:
             return str(names[0]) if len(names) == 1 else self._owner
         hint = "" if names or self._path or "\n" in source else ". A file must be given as a pathlib.Path"
-        found = f"has the kernels {', '.join(names)}" if names else "has no `kernel void NAME(`"
+        found = f"has the kernels {', '.join(names)}" if names else "has no `kernel void NAME(` or `void main(`"
         raise InvalidArgumentError(self._pointing_at(None, f"{found}; expected one, or one named {self._owner}{hint}"))
 
     def explain(self, log: str, values: Mapping[str, Any]) -> str:
@@ -99,9 +123,13 @@ class Template:
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
-        environment.filters["ctype"] = lambda of: _C_TYPES[np.dtype(getattr(of, "dtype", of)).name]
+        environment.filters["ctype"] = self._type_name
         code = environment.compile(self._text, _INLINE, str(self._path or _INLINE))
         return environment.template_class.from_code(environment, code, environment.make_globals(None))
+
+    def _type_name(self, of: Any) -> str:
+        name = np.dtype(getattr(of, "dtype", of)).name
+        return _GLSL_TYPES.get(name, f"{name}_t") if self.language == "glsl" else _C_TYPES[name]
 
     def _pointing_at(self, line: int | None, message: str) -> str:
         where = str(self._path) if self._path else f"the template of {self._owner}"

@@ -69,7 +69,7 @@ def prepare(problem: Problem, device: DeviceLike = None, config: Config | None =
         return Kernel(_checked(problem), chosen, config, strict)
     except BuildError as error:
         used = choose(Variants(problem, chosen.info), config).config
-        raise BuildError(explained(problem, used, str(error))) from None
+        raise BuildError(explained(problem, chosen.info, used, str(error))) from None
 
 
 class _Autotuner:

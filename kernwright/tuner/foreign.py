@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 
+from kernwright.core.device_info import DeviceInfo
 from kernwright.core.problem import Op, Problem
 from kernwright.core.space import Config
 
@@ -12,9 +13,9 @@ class ForeignOp(Op):
     timeout: float | None = None
 
     @abstractmethod
-    def explain(self, problem: Problem, config: Config, log: str) -> str:
+    def explain(self, problem: Problem, device: DeviceInfo, config: Config, log: str) -> str:
         """Adds to a compiler's log where the fault lies in what the author wrote."""
 
 
-def explained(problem: Problem, config: Config, log: str) -> str:
-    return problem.op.explain(problem, config, log) if isinstance(problem.op, ForeignOp) else log
+def explained(problem: Problem, device: DeviceInfo, config: Config, log: str) -> str:
+    return problem.op.explain(problem, device, config, log) if isinstance(problem.op, ForeignOp) else log

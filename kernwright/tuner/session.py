@@ -202,7 +202,7 @@ class Session:
         device, seconds = self._runner.info, statistics.median(measured.samples) if measured.samples else None
         reason = measured.reason
         if measured.status == "build_failed":
-            reason = explained(self._problem, config, reason)
+            reason = explained(self._problem, self._runner.info, config, reason)
         trial = Trial(
             *(self._problem.config_id, device.key, device.driver, config, plan_hash),
             *(measured.status, seconds, measured.samples, reason[:4000], self._generator),

@@ -1,9 +1,6 @@
 """What the OpenGL ES back end must get right beyond the conformance suite."""
 
 import gc
-import subprocess
-import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -12,7 +9,6 @@ import pytest
 
 import kernwright
 from kernwright import ops
-from kernwright.backends.discovery import child_environment
 from kernwright.backends.gles import egl, memory
 from kernwright.backends.gles.context import Queue
 from kernwright.backends.gles.description import _ask_desktop
@@ -21,7 +17,7 @@ from kernwright.core.plan import Argument, Buffer, Launch, Plan
 from kernwright.core.tensor import TensorSpec
 from kernwright.runtime.executor import Executor
 from kernwright.tuner.measure.canaries import Guarded
-from tests.back_ends import device_with
+from tests.back_ends import device_with, in_new_process
 
 SHADER = """#version 310 es
 layout(local_size_x = 1) in;
@@ -56,15 +52,6 @@ def result_of(device, plan, binaries=None):
 
 def doubled(x, **options):
     return ops.batch_norm(x, np.zeros(1, "f"), np.ones(1, "f"), np.full(1, 2, "f"), epsilon=0, **options)
-
-
-def in_new_process(code, **environment):
-    """What a program prints. It must end well and put nothing on stderr."""
-    command = [sys.executable, "-c", textwrap.dedent(code)]
-    variables = {**child_environment(), "KERNWRIGHT_DEVICE": "", **environment}
-    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
 
 
 @pytest.mark.parametrize("shape", [(), (0, 3), (1,), (3, 7), (5, 1001)])
