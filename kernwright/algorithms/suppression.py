@@ -124,7 +124,8 @@ class GroupSuppression(_Suppression):
             "tile": local_view("tile", TensorSpec((size, 4), F32), "slot", "side"),
             "tile_indices": local_view("tile_indices", TensorSpec(size, S32), "slot"),
             "beaten": local_view("beaten", TensorSpec((size, size // _BITS), U32), "slot", "word"),
-            "dropped": local_view("dropped", TensorSpec(size // _BITS, U32), "word"),
+            # It has a word for every work-item to clear. PoCL miscompiles a branch there that only some of them take.
+            "dropped": local_view("dropped", TensorSpec(size, U32), "word"),
         }
         spans = self._spans(device, config)
         if len(spans) > 1:
