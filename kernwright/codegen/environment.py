@@ -24,16 +24,24 @@ def macros(template: str) -> TemplateModule:
 
 
 def indented(source: str) -> str:
-    """Indents by braces and drops repeated blank lines, so that a template can be laid out for its own reader."""
+    """Indents by braces and drops repeated blank lines, so that a template can be laid out for its own reader.
+
+    A comment in a function waits for the line that it describes, so that adding one moves no blank line of the code.
+    """
     lines: list[str] = []
+    comments: list[str] = []
     depth = 0
     for line in map(str.strip, source.splitlines()):
+        if depth and line.startswith("//"):
+            comments.append("    " * depth + line)
+            continue
         closes = line.startswith("}")
         if closes and lines and not lines[-1]:
             lines.pop()
         if line:
             continues = bool(lines) and lines[-1].endswith((",", "(")) and not lines[-1].lstrip().startswith("//")
-            lines.append("    " * (depth - closes + continues) + line)
+            lines += [*comments, "    " * (depth - closes + continues) + line]
+            comments = []
         elif lines and lines[-1] and not lines[-1].endswith("{"):
             lines.append("")
         depth += line.count("{") - line.count("}")

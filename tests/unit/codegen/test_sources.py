@@ -7,7 +7,10 @@ import pytest
 
 from kernwright import TensorSpec, constant, describe
 from kernwright.algorithms.variants import Variants
-from tests.examples import CPU, GLES, GPU
+from kernwright.codegen.environment import indented
+from kernwright.core.plan import without_comments
+from kernwright.operators import ALL_OPERATORS
+from tests.examples import CPU, GLES, GPU, each_algorithm
 
 ROOMY = replace(GPU, memory=0, max_buffer=0)
 
@@ -57,3 +60,21 @@ def test_the_fetches_of_a_convolution_declare_no_name_twice_in_one_scope():
     for token, name in re.findall(r"([{}])|const int (\w+) =", source(problem, algorithm="blocks")):
         assert name not in scopes[-1]
         scopes = [*scopes, set()] if token == "{" else scopes[:-1] if token else [*scopes[:-1], scopes[-1] | {name}]
+
+
+@pytest.mark.parametrize("name", ALL_OPERATORS)
+def test_kernels_have_a_heading_and_long_ones_have_comments(name):
+    for variants, config in each_algorithm(ALL_OPERATORS[name], replace(GPU, features=(*GPU.features, "ptx_mma"))):
+        for launch in variants.plan(config).launches:
+            heading, body = launch.source.split("\nkernel void ")
+            assert f"// Algorithm: {config['algorithm']}. Config: " in heading
+            assert f"// Launch: {launch.grid[0]} work-items" in heading
+            assert all(f"{knob}={value}" in heading for knob, value in config.items() if knob != "algorithm")
+            assert body.count("\n") < 80 or "// " in body, (launch.name, config)
+
+
+@pytest.mark.parametrize("place", range(1, 7))
+def test_a_comment_changes_nothing_else_of_the_code(place):
+    lines = ["void f() {", "", "a();", "", "", "b();", "", "}"]
+    commented = [*lines[:place], "// Why {.", *lines[place:]]
+    assert without_comments(indented("\n".join(commented))) == indented("\n".join(lines))
