@@ -179,6 +179,15 @@ OF_FLOATS: dict[str, Definition] = {
 }
 
 
+#: For a device whose native functions are known to be right to a few bits in the last place. A full division and
+#: exponential take so many instructions that a kernel of f16 values would no longer be bound by memory.
+OF_FLOATS_BY_NATIVE_FUNCTIONS: dict[str, Definition] = {
+    **OF_FLOATS,
+    "sigmoid": lambda x: raw("native_recip", 1 + raw("native_exp2", x * -math.log2(math.e))),
+    "silu": lambda x: x * apply("sigmoid", x),
+}
+
+
 def _divided(function: str, a: Expr, b: Expr) -> Expr:
     """On sizes alone, since GLSL does not define division for negative numbers. Nothing is divided by zero."""
     sizes = U32 if a.dtype.itemsize <= 4 else unsigned(8)

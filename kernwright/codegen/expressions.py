@@ -8,9 +8,10 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from kernwright.codegen.definitions import OF_FLOATS, OF_INTEGERS
+from kernwright.codegen.definitions import OF_FLOATS, OF_FLOATS_BY_NATIVE_FUNCTIONS, OF_INTEGERS
 from kernwright.codegen.dialect import PAIR, Dialect
 from kernwright.codegen.view import View
+from kernwright.core.device_info import Feature
 from kernwright.core.dtypes import BOOL, F16, F32, S32, U32, DType, short_name
 from kernwright.core.expression import CAST, CONSTANT, LOAD, SELECT, Expr, load, loads_of, nodes_of
 
@@ -35,6 +36,8 @@ class Expressions:
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
+        # OpenCL leaves the accuracy of native functions open, but PTX defines that of the instructions behind them.
+        self._of_floats = OF_FLOATS_BY_NATIVE_FUNCTIONS if dialect.device.has(Feature.PTX_MMA) else OF_FLOATS
         self._functions: dict[tuple[Expr, int], str] = {}
 
     def type(self, dtype: DType, width: int = 1) -> str:
@@ -118,7 +121,7 @@ class Expressions:
 
     def _applied(self, node: Expr, operands: list[str], width: int) -> str:
         dialect, function, given = self.dialect, node.function, node.operands[-1].dtype
-        definitions = OF_FLOATS if given == F32 else OF_INTEGERS
+        definitions = self._of_floats if given == F32 else OF_INTEGERS
         if function in definitions and not (given == F32 and function in dialect.precise_functions):
             return self._defined(node, operands, width)
         if function == SELECT:
@@ -153,7 +156,7 @@ class Expressions:
             operand if known else load(name, operand.dtype)
             for operand, name, known in zip(node.operands, names, fixed, strict=False)
         ]
-        body = (OF_FLOATS if node.operands[0].dtype == F32 else OF_INTEGERS)[node.function](*arguments)
+        body = (self._of_floats if node.operands[0].dtype == F32 else OF_INTEGERS)[node.function](*arguments)
         name = self._function(body, node.function, width, [own for own in arguments if own.function == LOAD])
         return f"{name}({', '.join(bare(text) for text, known in zip(operands, fixed, strict=True) if not known)})"
 
