@@ -59,9 +59,8 @@ float4 emulated_multiply(uint4 a, uint2 b, float4 sum, local uint4 *exchange)
 }
 """
 _REAL = re.compile(r"// Starts copying 16 bytes.*?return \(float4\)\(s0, s1, s2, s3\);\n}", re.DOTALL)
-_WARP_FUNCTIONS = """
+_SHUFFLE = """
 #define from_neighbour(value, bits) emulated_shuffle(value, bits, (local float *)exchange)
-#define power_of_two(x) exp2(x)
 
 float emulated_shuffle(float value, int bits, local float *exchange)
 {
@@ -70,6 +69,10 @@ float emulated_shuffle(float value, int bits, local float *exchange)
     barrier(CLK_LOCAL_MEM_FENCE);
     return exchange[get_local_id(0) ^ bits];
 }
+"""
+_REAL_SHUFFLE = re.compile(r"// The value of the work-item whose number.*?return result;\n}", re.DOTALL)
+_WEIGHT_FUNCTIONS = """
+#define power_of_two(x) exp2(x)
 
 uint pack_halves(float2 pair)
 {
@@ -78,12 +81,15 @@ uint pack_halves(float2 pair)
     return word;
 }
 """
-_REAL_WARP_FUNCTIONS = re.compile(r"// The value of the work-item whose number.*?return word;\n}", re.DOTALL)
+_REAL_WEIGHT_FUNCTIONS = re.compile(r"static inline float power_of_two.*?return word;\n}", re.DOTALL)
+_REAL_PREFETCH = re.compile(r'asm volatile\("prefetch.*')
+_KERNEL_START = re.compile(r"^kernel void.*?^{\n", re.DOTALL | re.MULTILINE)
 
 
 def emulated(plan):
     def without_ptx(source):
-        source = _REAL_WARP_FUNCTIONS.sub(_WARP_FUNCTIONS, source)
-        return _REAL.sub(_FUNCTIONS, source).replace("local uint4 memory[", "local uint4 exchange[512], memory[")
+        source = _REAL_SHUFFLE.sub(_SHUFFLE, _REAL_WEIGHT_FUNCTIONS.sub(_WEIGHT_FUNCTIONS, source))
+        source = _REAL.sub(_FUNCTIONS, _REAL_PREFETCH.sub("*(global const volatile char *)address;", source))
+        return _KERNEL_START.sub(r"\g<0>local uint4 exchange[512];\n", source) if "emulated_" in source else source
 
     return replace(plan, launches=tuple(replace(launch, source=without_ptx(launch.source)) for launch in plan.launches))

@@ -39,7 +39,7 @@ def innermost_reductions(roots: Sequence[Expr]) -> list[Expr]:
 def passes_of(results: Mapping[str, Expr], varying: Collection[str], length: int) -> list[Pass]:
     """`varying` names the operands that differ along a row, which has `length` elements."""
     roots = rewritten(list(results.values()), lambda node: _as_sums(node, length))
-    hoister, passes = _Hoister(varying), list[Pass]()
+    hoister, passes = Hoister(varying), list[Pass]()
     while reductions := innermost_reductions(roots):
         count = sum(len(earlier.folds) for earlier in passes)
         folds = {node: _fold(node, count + at, hoister(node.operands[0])) for at, node in enumerate(reductions)}
@@ -70,7 +70,7 @@ def _as_sums(node: Expr, length: int) -> Expr | None:
     return {"mean": mean(node.operands[0]), "residue": mean(deviation), "variance": variance}[node.function]
 
 
-class _Hoister:
+class Hoister:
     """Gives names to the largest parts of expressions that are the same for the whole row."""
 
     def __init__(self, varying: Collection[str]) -> None:

@@ -4,23 +4,24 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernwright.algorithms import knobs
 from kernwright.algorithms.arrangement import innermost
 from kernwright.algorithms.buffers import buffers_of
 from kernwright.algorithms.computation import Computation
+from kernwright.algorithms.matmul.blocks import WARP
 from kernwright.algorithms.passes import Pass, passes_of
 from kernwright.algorithms.tiling import Staged, Tiled, Tiling
-from kernwright.codegen.access import Lanes
+from kernwright.codegen.access import Lanes, Point
 from kernwright.codegen.dialect import WORD, ceil_div
 from kernwright.codegen.grid import Grid
-from kernwright.codegen.index import Index
+from kernwright.codegen.index import Index, unflattened
 from kernwright.codegen.kernel import KernelSpec, render
 from kernwright.codegen.sweep import Sweep
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo, Feature
-from kernwright.core.dtypes import S32
+from kernwright.core.dtypes import F32, S32
 from kernwright.core.expression import loads_of
 from kernwright.core.plan import Plan
 from kernwright.core.problem import OUTPUT, Algorithm, Problem
@@ -29,7 +30,11 @@ from kernwright.core.tensor import TensorSpec
 
 _TEMPLATE = "ops/rows.jinja"
 #: The values of a row that one work-item may hold in registers, and how many it should where it has the choice.
-_MOST_HELD, _USUALLY_HELD = 64, 32
+_MOST_HELD, _USUALLY_HELD = 112, 32
+#: The same for a group. The largest GPUs have 65,536 registers in a compute unit, and a kernel needs some for itself.
+_MOST_HELD_BY_GROUP = 52 << 10
+#: In bytes: a line of a GPU's cache, and the least that it fetches.
+_LINE, _SECTOR = 128, 32
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,22 @@ class Rows:
     def by_rows(self) -> bool:
         """Whether the lanes of a vector belong to one row."""
         return self.along in self.swept
+
+    @property
+    def is_woven(self) -> bool:
+        """Whether a row lies in pieces, with those of other rows between them."""
+        order = list(self.computation.extents)
+        return self.by_rows and len(self.swept) > 1 and order[order.index(self.along) - 1] in self.kept
+
+    @property
+    def nbytes(self) -> int:
+        """Of one row of the largest operand."""
+        return self.length * self.computation.guide.itemsize
+
+    @property
+    def shares_sectors(self) -> bool:
+        """Whether a GPU cannot fetch the pieces of a row without parts of its neighbours."""
+        return self.is_woven and self.swept[self.along] * self.computation.guide.itemsize % _SECTOR != 0
 
     @cached_property
     def varying(self) -> list[str]:
@@ -106,6 +127,7 @@ class Rows:
             "sweep": sweep,
             "row_lanes": Lanes(self.along, 1 if self.by_rows else lanes.width),
             "slice": Index(),
+            "lookahead": None,
             "loads_of": loads_of,
         }
 
@@ -132,8 +154,25 @@ class Alone(Tiled):
         return Tiling(_TEMPLATE, views, rows.tiles(width), width, rows.context(config), independent)
 
 
+class _Lookahead(NamedTuple):
+    """A team has the cache fetch the row of an operand that lies `tiles` further on."""
+
+    operand: str
+    tiles: int
+    rows: Rows
+    slices: int
+
+    def points(self, slice: Index) -> list[Point]:
+        """An element in each of the lines that one work-item asks for."""
+        length, step = self.rows.length, _LINE // self.rows.computation.guide.itemsize
+        return [unflattened(slice * step + first, self.rows.swept) for first in range(0, length, step * self.slices)]
+
+
 class Teams(Algorithm):
-    """`slices` work-items share each row, and combine their parts through local memory."""
+    """`slices` work-items share each row, and combine their parts through a warp's registers or local memory.
+
+    Where so few rows fit a compute unit that memory idles while they are worked on, there is the knob `lookahead`.
+    """
 
     name = "teams"
 
@@ -149,13 +188,14 @@ class Teams(Algorithm):
 
         def allows(config: Config) -> bool:
             size, slices, lanes, unroll = (config[name] for name in ("local_size", "slices", "vector_width", "unroll"))
-            steps, held = rows.steps(lanes), unroll * lanes * max(len(rows.reread), 1)
+            steps = rows.steps(lanes)
+            held = min(unroll, ceil_div(steps, slices)) * lanes * max(len(rows.reread), 1)
             return bool(
                 slices <= size
                 and slices * unroll < 2 * steps
                 and (unroll <= 8 or (held <= _MOST_HELD and slices * unroll >= steps))
-                # A group of 1,024 leaves each work-item 64 registers on the largest GPUs.
-                and (size < 1024 or (held <= _USUALLY_HELD and slices >= 128))
+                and size * held <= _MOST_HELD_BY_GROUP
+                and (size < 1024 or slices >= 128)
                 and (size == sizes[0] or size // slices < 2 * rows.tiles(lanes).items)
                 and folds * size * (1 if rows.by_rows else lanes) * WORD <= device.local_memory
             )
@@ -166,7 +206,17 @@ class Teams(Algorithm):
             "slices": [2**power for power in range(1, sizes[-1].bit_length())],
             "local_size": sizes,
         }
-        return Space(space, self._guess(device), allows)
+        guess = self._guess(device)
+        if device.has(Feature.PTX_MMA) and self._streamed() and 16 << 10 <= rows.nbytes <= 128 << 10:
+            # Wider values keep memory busy for longer, and the rows ahead would only push others out of the cache.
+            space["lookahead"], guess["lookahead"] = [0, 1], int(rows.computation.guide.itemsize == 2)
+        return Space(space, guess, allows)
+
+    def _streamed(self) -> str | None:
+        """An operand that several passes need, and whose rows each lie in one piece."""
+        rows = self._rows
+        whole = (name for name in rows.reread if rows.computation.views[name].axes == rows.computation.guide.axes)
+        return next(whole, None) if rows.by_rows and not rows.is_woven else None
 
     def _guess(self, device: DeviceInfo) -> Config:
         rows = self._rows
@@ -180,6 +230,9 @@ class Teams(Algorithm):
             # A row that stays in registers is read from memory once. Failing that, few rows at a time stay in cache.
             each = max(_USUALLY_HELD // (width * len(rows.reread)), 1)
             slices = min(max(slices, _power_of_two(ceil_div(steps, each))), 1024 if rows.by_rows else 128)
+            if slices == 1024 <= device.max_local_size and rows.length * len(rows.reread) <= _MOST_HELD_BY_GROUP:
+                # Half as many work-items take half the steps to combine, and may leave room for a second group.
+                slices, each = 512, ceil_div(steps, 512)
             unroll = _power_of_two(ceil_div(steps, slices)) if steps <= each * slices else min(each, 4)
         size = max(slices, 128) if rows.by_rows else min(max(4 * slices, 128), 512)
         return {"vector_width": width, "unroll": unroll, "slices": slices, "local_size": size}
@@ -192,9 +245,13 @@ class Teams(Algorithm):
         teams = size // slices
         # Neighbouring work-items read neighbouring memory.
         apart = 1 if rows.by_rows else teams
-        context.update(grid=grid, tile_template=_TEMPLATE, teams=teams, apart=apart)
+        folds = [fold for own in rows.passes for fold in own.folds]
+        swaps = device.has(Feature.PTX_MMA) and rows.by_rows and all(fold.start.dtype == F32 for fold in folds)
+        context.update(grid=grid, tile_template=_TEMPLATE, teams=teams, apart=apart, warp=WARP if swaps else 0)
+        if config.get("lookahead") and (operand := self._streamed()):
+            context["lookahead"] = _Lookahead(operand, device.compute_units * teams, rows, slices)
         views = dict(rows.computation.views)
-        for fold in (fold for own in rows.passes for fold in own.folds):
+        for fold in folds:
             spec = TensorSpec(
                 (size, context["row_lanes"].width), max(fold.start.dtype, S32, key=lambda own: own.itemsize)
             )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from kernwright.algorithms import knobs
 from kernwright.algorithms.buffers import buffers_of
 from kernwright.algorithms.computation import Computation
-from kernwright.algorithms.passes import innermost_reductions
+from kernwright.algorithms.passes import Hoister, innermost_reductions
 from kernwright.algorithms.pointwise import pointwise_algorithms
 from kernwright.algorithms.rows import Rows, Teams, one_launch
 from kernwright.algorithms.tiling import Tiled
@@ -20,6 +20,8 @@ from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
 
 _SPLIT = "split"
+#: In bytes. A GPU's caches hold about this much for each compute unit.
+_LONGEST_CACHED_ROW = 320 << 10
 
 
 def computation_algorithms(computation: Computation, device: DeviceInfo) -> Sequence[Algorithm]:
@@ -32,7 +34,10 @@ def computation_algorithms(computation: Computation, device: DeviceInfo) -> Sequ
     tiles = rows.tiles(width).items
     groups = tiles // 4 if knobs.lockstep(device) and not rows.by_rows else tiles
     length = rows.length // width if rows.by_rows else 4 * rows.length
-    return (split, *whole) if groups < device.compute_units and length > 2**14 else (*whole, split)
+    idles = groups < device.compute_units and length > 2**14
+    # They also pay where each pass over a row would fetch it from memory again, or fetch much else with it.
+    wasteful = (rows.reread and rows.nbytes > _LONGEST_CACHED_ROW) or (rows.shares_sectors and rows.length >= 2**12)
+    return (split, *whole) if idles or (knobs.lockstep(device) and wasteful) else (*whole, split)
 
 
 class SplitRows(Algorithm):
@@ -56,7 +61,8 @@ class SplitRows(Algorithm):
         splits = list({count.bit_length(): count for count in divisors}.values())
         wanted = knobs.enough_items(device) // (tiles * (64 if knobs.lockstep(device) else 1))
         # Parts that are read twice should be short enough to stay in registers.
-        wanted = max(min(wanted, math.isqrt(length)), rows.length // 4096 if rows.reread else 2, 2)
+        resident = length // 128 if rows.is_woven else rows.length // 4096
+        wanted = max(min(wanted, math.isqrt(length)), resident if rows.reread else 2, 2)
         return Space({"splits": splits}, {"splits": wanted})
 
     def plan(self, problem: Problem, device: DeviceInfo, config: Config) -> Plan:
@@ -71,27 +77,47 @@ class _Rounds:
         parts = {_SPLIT: splits, axis: rows.swept[axis] // splits}
         self._views: Views = {key: view.split(axis, **parts) for key, view in rows.computation.views.items()}
         self._whole = rows.computation.guide.split(axis, **parts).extents
-        self._parts = {name: extent for name, extent in self._whole.items() if name not in rows.swept}
+        # Where rows are woven together, as an NHWC image's groups of channels are, a part that had only its own row's
+        # pieces would read memory with gaps. Each place in a piece then gets a part to itself.
+        self._places = {rows.along: rows.swept[rows.along]} if rows.is_woven and rows.along != axis else {}
+        self._within = [name for name in rows.swept if name not in self._places]
+        self._parts = {name: extent for name, extent in self._whole.items() if name not in self._within}
+        self._outer = list(self._whole)[: list(self._whole).index(axis)]
         self.scratch: list[Buffer] = []
 
     def computations(self) -> Iterator[Computation]:
-        rows, results = self._rows, dict(self._rows.computation.results)
+        rows, results, across = self._rows, dict(self._rows.computation.results), [_SPLIT, *self._places]
         while reductions := innermost_reductions(list(results.values())):
             partial: dict[Expr, str] = {}
             joined = {node: self._joined(node, partial) for node in reductions}
-            yield self._stage("parts", {name: node for node, name in partial.items()}, self._whole, rows.swept)
+            yield self._stage("parts", {name: node for node, name in partial.items()}, self._whole, self._within)
             finished = dict(zip(results, rewritten(list(results.values()), joined.get), strict=True))
             if set(rows.varying).isdisjoint([*loads_of(finished.values()), *results]):
-                yield self._stage("join", finished, self._parts, [_SPLIT])
+                yield self._stage("join", finished, self._parts, across)
                 return
             totals = {node: self._temporary("total", rows.kept, node.dtype) for node in reductions}
             yield self._stage(
-                "join", {total.value: joined[node] for node, total in totals.items()}, self._parts, [_SPLIT]
+                "join", {total.value: joined[node] for node, total in totals.items()}, self._parts, across
             )
             results = dict(zip(results, rewritten(list(results.values()), totals.get), strict=True))
-        for stage, extents, varies in (("rows", rows.kept, False), ("elements", self._whole, True)):
-            if own := {key: result for key, result in results.items() if (key in rows.varying) == varies}:
-                yield self._stage(stage, own, extents, [])
+        if for_rows := {key: result for key, result in results.items() if key not in rows.varying}:
+            yield self._stage("rows", for_rows, rows.kept, [])
+        if for_elements := {key: result for key, result in results.items() if key in rows.varying}:
+            yield from self._last_stages(for_elements)
+
+    def _last_stages(self, results: Mapping[str, Expr]) -> Iterator[Computation]:
+        if self._places and reduces(self._rows.computation.results[key] for key in results):
+            # With a copy of its row's values at each place, a vector can span several rows.
+            hoister, extents = Hoister(self._rows.varying), {**self._rows.kept, **self._places}
+            hoisted, values = list(map(hoister, results.values())), hoister.take()
+            of_rows = [node for name, node in loads_of(hoisted).items() if name not in self._rows.varying]
+            copies = {node: self._temporary("spread", extents, node.dtype) for node in of_rows}
+            spread = {copy.value: values.get(node.value, node) for node, copy in copies.items()}
+            yield self._stage("spread", spread, extents, [])
+            results = dict(zip(results, rewritten(hoisted, copies.get), strict=True))
+        # What the parts read last is still in the cache, so this launch starts there.
+        self._views = {key: view.flipped(self._outer) for key, view in self._views.items()}
+        yield self._stage("elements", results, self._whole, [])
 
     def _joined(self, reduction: Expr, partial: dict[Expr, str]) -> Expr:
         """A reduction of the whole row in terms of reductions of its parts, which are added to `partial`."""
@@ -121,7 +147,7 @@ class _Rounds:
         stage: str,
         results: Mapping[str, Expr],
         extents: Mapping[str, int],
-        reduced: Sequence[str] | Mapping[str, int],
+        reduced: Sequence[str],
     ) -> Computation:
         assert reduces(results.values()) == bool(reduced)
         return Computation.of(f"{self._name}_{stage}{len(self.scratch)}", self._views, results, extents, list(reduced))

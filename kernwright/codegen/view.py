@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -84,6 +84,13 @@ class View:
 
     def renamed(self, **names: str) -> "View":
         return replace(self, axes={names.get(name, name): axis for name, axis in self.axes.items()})
+
+    def flipped(self, names: Collection[str]) -> "View":
+        """Reads some axes from their ends."""
+        own = {name: axis for name, axis in self.axes.items() if name in names}
+        start = self.start + sum((extent - 1) * stride for extent, stride in own.values())
+        axes = {name: Axis(extent, -stride) for name, (extent, stride) in own.items()}
+        return replace(self, axes={**self.axes, **axes}, start=start)
 
     def split(self, name: str, **parts: int) -> "View":
         """Reads one axis as several, the last varying fastest."""

@@ -36,7 +36,9 @@ class _Norm(FormulaOp):
         )
 
     def kinship(self, problem: Problem) -> Any:
-        return [problem.output.dtype.name, Rows(self.computation(problem)).by_rows]
+        """The size of a row, and how it lies in memory, decide whether it is best read once or twice."""
+        rows = Rows(self.computation(problem))
+        return [problem.output.dtype.name, rows.by_rows, rows.is_woven, rows.shares_sectors, rows.length.bit_length()]
 
     def flops(self, problem: Problem) -> int:
         return 8 * problem.output.size
