@@ -12,7 +12,7 @@ from kernwright.bench.results import Results, summary
 from kernwright.core.units import duration_text
 
 ROOT = Path(__file__).parents[1]
-SUITES = ("memory", "unseen", "gemm", "conv", "networks")
+SUITES = ("memory", "unseen", "norms", "gemm", "conv", "attention", "networks")
 
 
 def label(case):
@@ -25,7 +25,7 @@ def ratio_text(name, ratio):
 
 def table(results):
     names = list(dict.fromkeys(name for case in results.cases for name in case.seconds if name != "tuned"))
-    names = [name for name in names if name != "copy" or results.suite not in ("gemm", "conv")]
+    names = [name for name in names if name != "copy" or results.suite not in ("gemm", "conv", "attention")]
     rows = [["Case", "Time", *("Share of copy" if name == "copy" else f"vs {name}" for name in names)]]
     rows.append(["---", *["--:"] * (len(names) + 1)])
     for case in results.cases:

@@ -1,5 +1,6 @@
 """The benchmark suites. They are samples: nothing else in the package knows these shapes."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -90,6 +91,45 @@ def awkward(small: bool) -> Iterator[Problem]:
     yield describe("transpose1xw", TensorSpec([2047 if small else 8191] * 2, "f16"))
 
 
+def norms(small: bool) -> Iterator[Problem]:
+    """Layer, RMS and group norms of about 100 MB, as transformers and diffusion models have them."""
+    for dtype in ("f32", "f16"):
+        for name, length in (("layer_norm", 768), ("layer_norm", 4096), ("rms_norm", 1152), ("rms_norm", 8192)):
+            x = _filled((length,), dtype, small)
+            yield describe(name, x, *[TensorSpec(length, dtype)] * (2 if name == "layer_norm" else 1))
+        for image, activation, layout in (
+            ((640, 32, 32), "silu", "NCHW"),
+            ((256, 56, 56), None, "NCHW"),
+            ((320, 64, 64), "silu", "NCHW"),
+            ((128, 256, 256), "silu", "NCHW"),
+            ((32, 32, 512), None, "NHWC"),
+            ((64, 64, 320), "silu", "NHWC"),
+        ):
+            x, scale = _filled(image, dtype, small), TensorSpec(image[layout.index("C") - 1], dtype)
+            yield describe("group_norm", x, scale, scale, groups=32, activation=activation, layout=layout)
+
+
+def _filled(shape: tuple[int, ...], dtype: str, small: bool) -> TensorSpec:
+    """A batch of this shape that takes at least 100 MB, or a sixteenth of that."""
+    return TensorSpec((math.ceil((1e8 / 16 if small else 1e8) / TensorSpec(shape, dtype).nbytes), *shape), dtype)
+
+
+def attention(small: bool) -> Iterator[Problem]:
+    """Those of ViT-B, BERT with padded texts, Whisper's encoder, and a Llama that reads a prompt and then decodes."""
+    for dtype in ("f32", "f16"):
+        for batch, heads, kv_heads, queries, keys, depth, hides in (
+            (32, 12, 12, 197, 197, 64, ""),
+            (16, 12, 12, 512, 512, 64, "mask"),
+            (4, 6, 6, 1500, 1500, 64, ""),
+            (1, 32, 8, 2048, 2048, 128, "causal"),
+            (8, 32, 8, 1, 4096, 128, ""),
+        ):
+            n = max(batch // 16, 1) if small else batch
+            q, k = TensorSpec((n, heads, queries, depth), dtype), TensorSpec((n, kv_heads, keys, depth), dtype)
+            mask = TensorSpec((n, 1, 1, keys), dtype) if hides == "mask" else None
+            yield describe("attention", q, k, k, mask, causal=hides == "causal")
+
+
 def gemm(small: bool) -> Iterator[Problem]:
     """Square, ragged and skinny products."""
     large = [] if small else [(4096, 4096, 4096)]
@@ -127,5 +167,5 @@ def _mobilenet_v2() -> Iterator[tuple[int, int, int, int, int, int]]:
 
 #: Each takes whether to scale down for a CPU.
 SUITES: dict[str, Callable[[bool], Iterator[Problem]]] = {
-    suite.__name__: suite for suite in (memory, unseen, awkward, gemm, conv)
+    suite.__name__: suite for suite in (memory, unseen, awkward, norms, gemm, conv, attention)
 }

@@ -18,7 +18,7 @@ from kernwright.core.problem import Problem
 from kernwright.core.units import duration_text
 from kernwright.store.home import database_path
 
-_ARITHMETIC_SUITES = ("gemm", "conv")
+_ARITHMETIC_SUITES = ("gemm", "conv", "attention")
 
 
 @click.command()
@@ -48,8 +48,8 @@ def bench(
     output: Path | None,
     as_json: bool,
 ) -> None:
-    """Tune and time a suite beside the installed peers: memory, unseen, awkward, gemm, conv or networks.
-    The overhead suite times the host's share of a call.
+    """Tune and time a suite beside the installed peers: memory, unseen, awkward, norms, gemm, conv, attention or
+    networks. The overhead suite times the host's share of a call.
 
     Every output is checked. Results are saved case by case, and the same command goes on where it stopped.
 

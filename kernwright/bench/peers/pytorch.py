@@ -1,5 +1,6 @@
 """PyTorch, eager and compiled. On an NVIDIA GPU that is cuBLAS and cuDNN."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,9 +9,10 @@ from torch.nn import functional
 
 from kernwright.backends.device import Device
 from kernwright.bench.timing import Contender
-from kernwright.core.dtypes import HostArray
+from kernwright.core.dtypes import F32, HostArray
 from kernwright.core.epilogue import Activation
 from kernwright.core.problem import Problem
+from kernwright.operators.common.activations import parse_activation
 
 Function = Callable[..., Any]
 
@@ -20,8 +22,8 @@ def contender(name: str, problem: Problem, inputs: Mapping[str, HostArray], devi
     if not on_cpu and not (torch.cuda.is_available() and torch.cuda.get_device_name() in device.name):
         return None
     function = _TRANSLATIONS[problem.op.name](problem) if problem.op.name in _TRANSLATIONS else None
-    # Compiling a lone matrix product only wraps the same library call.
-    if function is None or (name == "torch.compile" and problem.op.name == "gemm"):
+    # Compiling a lone matrix product or attention only wraps the same library call.
+    if function is None or (name == "torch.compile" and problem.op.name in ("gemm", "attention")):
         return None
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
@@ -92,6 +94,37 @@ def _batch_norm(problem: Problem) -> Function:
     return batch_norm
 
 
+def _layer_norm(problem: Problem) -> Function:
+    shape, epsilon = problem.output.shape[problem.params["axis"] :], problem.params["epsilon"]
+    return lambda x, scale=None, bias=None: functional.layer_norm(x, shape, scale, bias, epsilon)
+
+
+def _rms_norm(problem: Problem) -> Function:
+    shape, epsilon = problem.output.shape[problem.params["axis"] :], problem.params["epsilon"]
+    return lambda x, scale=None: functional.rms_norm(x, shape, scale, epsilon)
+
+
+def _group_norm(problem: Problem) -> Function:
+    """On a GPU, PyTorch gives NCHW for either layout. It is not made to pay for a copy back."""
+    groups, epsilon = problem.params["groups"], problem.params["epsilon"]
+    activation = parse_activation(problem.params["activation"])
+    return lambda x, scale=None, bias=None: _activated(
+        functional.group_norm(x, groups, scale, bias, epsilon), activation
+    )
+
+
+def _attention(problem: Problem) -> Function:
+    """PyTorch's fused f32 kernel takes no grouped heads, so it gets keys and values repeated ahead of the timing."""
+    sharing = problem.inputs["q"].shape[1] // problem.inputs["k"].shape[1]
+    repeats = sharing > 1 and problem.output.dtype == F32
+    repeated = functools.cache(lambda x: x.repeat_interleave(sharing, 1) if repeats else x)
+    options = {"scale": problem.params["scale"], "is_causal": problem.params["causal"]}
+    options["enable_gqa"] = sharing > 1 and not repeats
+    return lambda q, k, v, mask=None: functional.scaled_dot_product_attention(
+        q, repeated(k), repeated(v), mask, **options
+    )
+
+
 def _blocks_moved(x: Any, layout: str, block: tuple[int, int], to_batch: bool) -> Any:
     """One permuting copy, in the memory order of the layout."""
     (n, c, h, w), (rows, columns) = x.shape, block
@@ -134,6 +167,10 @@ _TRANSLATIONS: dict[str, Callable[[Problem], Function | None]] = {
     "conv2d": _convolution,
     "lrn": _lrn,
     "batch_norm": _batch_norm,
+    "layer_norm": _layer_norm,
+    "rms_norm": _rms_norm,
+    "group_norm": _group_norm,
+    "attention": _attention,
     "reorg": _reorg,
     "space_to_batch": _space_to_batch,
     "interleave4x4": _interleave,
