@@ -9,8 +9,10 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-import kernwright
 from kernwright.bench.architectures import ARCHITECTURES, ModelBuilder, build
+from kernwright.graph.network import Network, Options
+from kernwright.graph.onnx_import import OnnxSource
+from kernwright.graph.passes.memory import shared_memory
 
 #: The architectures that the onnx wheel holds.
 LIGHT = (
@@ -167,7 +169,7 @@ def network(name, batch=1, size=None):
 
 def small_model(text, opset=17, **weights):
     """A model from a graph in ONNX's text syntax, such as "(float[2] x) => (y) { y = Relu(x) }"."""
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> small {text}')
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> small {text}')
     model.graph.initializer.extend(numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items())
     return model
 
@@ -182,32 +184,66 @@ def random_inputs(graph):
     return {value.name: rng.standard_normal(value.shape).astype(value.dtype) for value in graph.inputs}
 
 
-def run_onnxruntime(path, inputs):
+def run_onnxruntime(model, inputs):
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]).run(None, inputs)
+    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"]).run(None, inputs)
 
 
-def interpret(graph, inputs):
-    """Runs a Graph by its operators' NumPy references."""
-    arrays = {value: inputs[value.name] for value in graph.inputs}
+def simulate(schedule, inputs):
+    """Runs each step's NumPy reference, on host memory that is shared out as the device's would be."""
+    sizes, blocks = shared_memory([[place.storage for place in step.places.values()] for step in schedule.steps])
+    pool = [np.full(size, 0xFF, "u1") for size in sizes]
+    outputs = [
+        np.full(own.spec.nbytes, 0xFF, "u1").view(own.spec.dtype).reshape(own.spec.shape) for own in schedule.outputs
+    ]
+    memory = {storage: pool[block] for storage, block in blocks.items()}
+    memory.update(
+        zip((*schedule.inputs, *schedule.outputs), (*(np.array(x, order="C") for x in inputs), *outputs), strict=True)
+    )
 
-    def array_of(value):
-        return arrays[value] if value.data is None else value.data
+    def view(place, spec):
+        strides = [stride * spec.itemsize for stride in spec.strides]
+        assert place.start % spec.alignment == 0
+        return np.ndarray(spec.shape, spec.dtype, memory.get(place.storage, place.storage.data), place.start, strides)
 
-    for node in graph.nodes:
-        given = {name: array_of(value) for name, value in node.inputs.items()}
-        if node.op == "reshape":
-            result = given["x"].reshape(node.output.shape)
-        elif node.op == "concat":
-            result = np.concatenate(list(given.values()), node.params["axis"])
-        else:
-            problem = kernwright.describe(node.op, **given, **node.params)
-            result = problem.op.reference(problem, given)
-        assert result.shape == node.output.shape
-        arrays[node.output] = np.asarray(result, node.output.dtype, order="C")
-    return [array_of(value) for value in graph.outputs.values()]
+    for step in schedule.steps:
+        problem = step.problem
+        given = {name: view(step.places[name], spec) for name, spec in problem.inputs.items()}
+        with np.errstate(all="ignore"):
+            for (name, spec), result in zip(
+                problem.outputs.items(), problem.op.references(problem, given), strict=True
+            ):
+                out = view(step.places[name], spec)
+                assert not any(np.shares_memory(out, array) for array in given.values())
+                out[...] = result
+    return outputs
+
+
+def planned(model, inputs, **options):
+    source = OnnxSource(model)
+    graph = source.graph(
+        {name: x.shape for name, x in inputs.items()}, {name: inputs[name] for name in source.settings}
+    )
+    return source, Network(graph, Options.checked(**options))
+
+
+def interpret(model, inputs, layout="nchw", **options):
+    """Plans a model, given as to `load_onnx`, and simulates the plan."""
+    source, network = planned(model, inputs, layout=layout, **options)
+    [schedule] = network.schedules.values()
+    made = dict(zip(network.graph.outputs, simulate(schedule, map(inputs.get, source.inputs)), strict=True))
+    for name, (axis, count) in network.graph.lengths.items():
+        made[name] = made[name].take(range(made[count].item()), axis)
+    return [made[name] for name in source.outputs]
+
+
+def kernels_of(model, inputs, layout="nchw", **options):
+    """The operator of each layer."""
+    [schedule] = planned(model, inputs, layout=layout, **options)[1].schedules.values()
+    return [step.problem.op.name for step in schedule.steps]
 
 
 def assert_agree(outputs, expected, tolerance=1e-4):

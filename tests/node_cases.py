@@ -1,13 +1,11 @@
 """ONNX's own node tests for the supported operators.
 
-Recent onnx wheels hold no files for them. Importing a module of onnx.backend.test.case.node generates its cases.
+Recent onnx wheels hold no files for them. onnx.backend.test.case.node generates the cases.
 """
 
-import importlib
-import inspect
 import re
+import warnings
 from functools import cache
-from importlib.util import find_spec
 
 import numpy as np
 import onnx
@@ -15,42 +13,52 @@ from onnx import numpy_helper
 from onnx.backend.test.case import node as generators
 
 from kernwright.graph.onnx_import.conversion import CONVERTERS
-from kernwright.graph.onnx_import.converters import Fixed
 
-OPERATORS = sorted(CONVERTERS)
-_MODULES = {
-    "And": "and_",
-    "BatchNormalization": "batch_normalization",
-    "GreaterOrEqual": "greater_or_equal",
-    "LessOrEqual": "less_or_equal",
-    "Not": "not_",
-    "Or": "or_",
-    "Range": "rangeop",
-}
-#: Patterns for the names of cases that must be refused at load, by the reason.
+#: Those that the installed onnx knows.
+OPERATORS = sorted(filter(onnx.defs.has, CONVERTERS))
+#: Patterns for the names of cases that must be refused, by the reason.
 REFUSED = {
-    "training": r"training",
-    "a second output": r"with_argmax|dropout.*mask",
-    "other kinds of Resize": r"resize.*(cubic|antialias|tf_crop|_symmetric)",
-    "Pad that wraps": r"wrap_pad|pad_wrap",
-    "other types": r"FLOAT(16)?_to_DOUBLE|softmax.*(float64|tied)|pool.*uint8|types_int\d+_float|max_bool",
-    "a reduction over nothing": r"reduce_(max|sum)_empty_set(_bool)?$",
+    "training": r"training_dropout|training_mode",
+    "the indices of a maximum": r"with_argmax",
+    "three axes of space": r"convtranspose_3d|gridsample_volumetric",
+    "a region of interest": r"resize_tf_crop",
+    "a scatter that averages": r"scatter.*_mean",
+    "pooling of integers": r"pool.*uint8",
+    "float64": r"to_DOUBLE",
 }
 #: Cases that are not run, by the reason.
 LEFT_OUT = {"onnxruntime gives our answer, not the test's": r"averagepool_3d.*include_pad_is_1_ceil_mode_is_True"}
 if np.lib.NumpyVersion(onnx.__version__) < "1.24.0":
-    LEFT_OUT["older releases expect corners aligned to a fractional size"] = r"downsample_scales_linear_align"
+    LEFT_OUT["older releases expect corners aligned to a fractional size"] = r"downsample_scales_(linear|cubic)_align"
 
 
 @cache
+def _cases():
+    """Of float64, only Einsum's, which has no others. `prepared` makes those float32."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        plain = [case for case in generators.collect_testcases(None) if all(map(_is_plain, _arrays(case)))]
+    return [case for case in plain if "einsum" in case.name or all(own.dtype != np.float64 for own in _arrays(case))]
+
+
 def cases_of(op):
     """Leaves out those with an input or output that is not a tensor of one of NumPy's own types of number."""
-    module = f"{generators.__name__}.{_MODULES.get(op, op.lower())}"
-    if find_spec(module):
-        with np.errstate(all="ignore"):
-            importlib.import_module(module)
-    found = [case for case in generators._NodeTestCases if [node.op_type for node in case.model.graph.node] == [op]]
-    return [case for case in found if "_expanded" not in case.name and all(map(_is_plain, _arrays(case)))]
+    return [case for case in _cases() if [node.op_type for node in case.model.graph.node] == [op]]
+
+
+def expanded_cases():
+    """Operators that ONNX spells out in simpler ones, all of them supported, and without float64."""
+    graphs = ((case, {node.op_type for node in case.model.graph.node}) for case in _cases())
+    return [
+        case
+        for case, ops in graphs
+        if len(case.model.graph.node) > 1 and ops <= set(CONVERTERS) and not _has_doubles(case)
+    ]
+
+
+def _has_doubles(case):
+    attributes = (attribute for node in case.model.graph.node for attribute in node.attribute)
+    return any((attribute.name, attribute.i) == ("to", onnx.TensorProto.DOUBLE) for attribute in attributes)
 
 
 def _arrays(case):
@@ -71,19 +79,15 @@ def runnable(op):
 
 
 def prepared(case):
-    """The model, its inputs and its right outputs. Shapes, axes and the like become constants, as in real models."""
+    """The model, its inputs and its right outputs. Every input is given at run time: indices, shapes and axes too."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
-    node, names, arrays = model.graph.node[0], [entry.name for entry in model.graph.input], _arrays(case)
-    parameters = list(inspect.signature(CONVERTERS[node.op_type]).parameters.values())[1:]
-    fixed = {name for name, parameter in zip(node.input, parameters, strict=False) if parameter.annotation is Fixed}
-    inputs = {}
-    for name, array in zip(names, map(np.asarray, arrays), strict=False):
-        if name in fixed or array.dtype not in (np.float32, np.float16):
-            model.graph.initializer.append(numpy_helper.from_array(array, name))
-        else:
-            inputs[name] = array
-    return model, inputs, [np.asarray(array) for array in arrays[len(names) :]]
+    for entry in (*model.graph.input, *model.graph.output):
+        if entry.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE:
+            entry.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    arrays = [np.asarray(array, np.float32 if array.dtype == np.float64 else None) for array in _arrays(case)]
+    names = [entry.name for entry in model.graph.input]
+    return model, dict(zip(names, arrays, strict=False)), arrays[len(names) :]
 
 
 def assert_passes(case, outputs, expected):

@@ -18,7 +18,6 @@ from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import KernwrightError, TuningError
 from kernwright.graph.checking import error_of, reference, tolerance_of
 from kernwright.graph.model import Model, load_onnx
-from kernwright.graph.network import Network
 
 NAME = "networks"
 #: Each peer's module among the peers.
@@ -114,4 +113,4 @@ def _expected(path: Path, name: str, x: HostArray) -> HostArray:
         return next(iter(reference(path, {name: x}).values()))
     from kernwright.bench.peers.pytorch_network import on_host
 
-    return on_host(Network.read(path).graph, x)
+    return on_host(path, x)

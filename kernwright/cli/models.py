@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,6 +16,13 @@ MODEL_OPTIONS = (
     click.Option(["--shape", "shapes"], multiple=True, metavar="NAME=SHAPE", help="An input's dynamic dimensions."),
     click.Option(["--dtype"], metavar="f32|f16", help="Convert all but the model's inputs and outputs."),
     click.Option(["--layout"], metavar="nchw|nhwc", help="The layout between the layers.  [default: by tuning]"),
+    click.Option(
+        ["--arithmetic"], default="f32", metavar="f32|f16", help="Let products of halves be computed in halves."
+    ),
+    click.Option(["--keep-f32"], multiple=True, metavar="LAYER", help="A layer that stays in f32. * matches any text."),
+    click.Option(
+        ["--outputs"], multiple=True, metavar="TENSOR", help="A tensor to return in place of the model's own."
+    ),
 )
 BATCH_OPTION = click.Option(["--batch"], type=click.IntRange(1), metavar="N", help="A dynamic batch.  [default: 1]")
 
@@ -25,12 +32,17 @@ def is_model(spelled: str) -> bool:
 
 
 def read_network(
-    path: Path, shapes: Sequence[str], dtype: str | None, layout: str | None, batch: int | None = None
+    path: Path, shapes: Sequence[str], outputs: Sequence[str], batch: int | None = None, **options: Any
 ) -> "Network":
-    from kernwright.graph.network import Network, declared_inputs, with_batch
+    """It takes the values of MODEL_OPTIONS and BATCH_OPTION."""
+    from kernwright.graph.network import Network, Options, with_batch
+    from kernwright.graph.onnx_import import OnnxSource
 
-    given = parse_shapes(shapes, declared_inputs(path)) if shapes else {}
-    return Network.read(path, given if batch is None else with_batch(path, given, batch), dtype, layout)
+    source = OnnxSource(path, outputs or None)
+    given = parse_shapes(shapes, source.inputs)
+    return Network(
+        source.graph(given if batch is None else with_batch(source, given, batch)), Options.checked(**options)
+    )
 
 
 def parse_shapes(settings: Sequence[str], names: Collection[str]) -> dict[str, tuple[int, ...]]:

@@ -1,4 +1,5 @@
 import math
+import shlex
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,19 +9,21 @@ import click
 import numpy as np
 
 from kernwright.backends.device import Device, host_array
+from kernwright.backends.discovery import get_device
 from kernwright.cli.db import announce
 from kernwright.cli.models import BATCH_OPTION, MODEL_OPTIONS, by_input, parse_shapes
 from kernwright.cli.output import json_option, print_json, print_table
 from kernwright.core.dtypes import HostArray, short_name
 from kernwright.core.errors import DatabaseError, KernwrightError, invalid
-from kernwright.core.sampling import random_array
 from kernwright.core.tensor import shape_text
 from kernwright.core.units import duration_text
 from kernwright.export.package import identifiers
-from kernwright.graph.checking import Verdict, check
+from kernwright.graph.checking import Verdict, check, named_outputs
 from kernwright.graph.inspection import layer_seconds
-from kernwright.graph.model import Model, load_onnx
-from kernwright.graph.network import declared_inputs, with_batch
+from kernwright.graph.model import Model
+from kernwright.graph.network import Options, with_batch
+from kernwright.graph.onnx_import import OnnxSource
+from kernwright.graph.tuning import sample_input
 from kernwright.report.survey import Survey
 from kernwright.report.wording import printable
 from kernwright.store.database import Database
@@ -44,6 +47,8 @@ def run(
     output: Path | None,
     shapes: Sequence[str],
     batch: int | None,
+    outputs: Sequence[str],
+    device: str | None,
     profile: bool,
     compare: bool,
     as_json: bool,
@@ -57,17 +62,22 @@ def run(
     Example:
       kernwright run model.onnx --input input=x.npy -o outputs --profile
     """
-    declared = declared_inputs(path)
+    source = OnnxSource(path, outputs or None)
+    declared = source.inputs
     inputs = {name: _read(Path(file).expanduser()) for name, file in by_input("--input", files, declared).items()}
     missing = [name for name in declared if name not in inputs]
     if missing and (files or not (profile or compare)):
         raise click.UsageError(f"Missing --input for {', '.join(map(repr, missing))}.")
-    known = {name: array.shape for name, array in inputs.items() if array.size} | parse_shapes(shapes, declared)
-    model = load_onnx(path, known if batch is None else with_batch(path, known, batch), **options)
-    inputs |= {name: random_array(model.inputs[name], np.random.default_rng(0)) for name in missing}
+    known = {name: array.shape for name, array in inputs.items()} | parse_shapes(shapes, declared)
+    known = known if batch is None else with_batch(source, known, batch)
+    if wrong := [name for name, array in inputs.items() if array.shape != known[name]]:
+        raise invalid(f"the shape of the input {wrong[0]!r}", inputs[wrong[0]].shape, f"{known[wrong[0]]}, as given")
+    model = Model(source, known, Options.checked(**options), get_device(device))
+    inputs |= {name: sample_input(model.inputs[name], np.random.default_rng(0)) for name in missing}
+    results = named_outputs(model, inputs)
 
     found: dict[str, Any] = {"device": model.device.info.key, "layout": model.layout}
-    found["outputs"] = _saved(dict(zip(model.outputs, model.run(inputs), strict=True)), output)
+    found["outputs"] = _saved(results, output)
     verdict = check(model, path, inputs) if compare else None
     if verdict:
         found["check"] = _check_fields(verdict)
@@ -149,7 +159,10 @@ def _check_fields(verdict: Verdict) -> _Row:
 def _disagreement(verdict: Verdict) -> str:
     name, error = verdict.first_layer or max(verdict.errors.items(), key=lambda entry: entry[1])
     what = "the first layer that differs from onnxruntime is" if verdict.first_layer else "onnxruntime differs in"
-    return f"{what} {name!r}, by {error:.2g} of its range; the limit is {verdict.tolerance:g}"
+    text = f"{what} {name!r}, by {error:.2g} of its range; the limit is {verdict.tolerance:g}"
+    if verdict.first_layer and verdict.in_halves:
+        return f"{text}. If f16 is too narrow for it, keep it in f32 with --keep-f32 {shlex.quote(printable(name))}"
+    return text
 
 
 def _print(found: _Row) -> None:

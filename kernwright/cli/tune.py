@@ -92,19 +92,13 @@ def tune(problem: Problem, **options: Any) -> None:
     _tune([WorkloadLayer(problem.config_id, problem)], **options)
 
 
-def _tune_model(
-    path: Path,
-    batches: Sequence[int | None],
-    shapes: Sequence[str],
-    dtype: str | None,
-    layout: str | None,
-    **options: Any,
-) -> None:
+def _tune_model(path: Path, batches: Sequence[int | None], **options: Any) -> None:
     """A cluster may have several kinds of device, so it tunes both layouts, and each device later picks its own."""
     from kernwright.graph.tuning import faster_layout
 
     budget, layers = Budget(options["trials"], options["seconds"]), []
-    networks = {batch or 1: read_network(path, shapes, dtype, layout, batch) for batch in batches}
+    reading = {option.name: options.pop(option.name) for option in MODEL_OPTIONS if option.name}
+    networks = {batch or 1: read_network(path, batch=batch, **reading) for batch in batches}
     for batch, network in networks.items():
         schedules = list(network.schedules.values())
         if options["scheduler"] is None and len(schedules) > 1:

@@ -144,6 +144,10 @@ class Op(ABC):
     broadcasts: ClassVar[Mapping[str, slice]] = {}
     #: It reads each element of `x` many times, so an image in the wrong memory order is worth copying first.
     rereads: bool = False
+    #: It sums products of two tensors, which is where f16 pays. Other operators take the type of their neighbours.
+    is_product: bool = False
+    #: It treats all axes alike, and these parameters have an entry for each. It can then get its axes in memory order.
+    per_axis: tuple[str, ...] = ()
 
     #: Validates a call, given with a TensorSpec for each tensor. Its signature is the operator's.
     problem: Callable[..., Problem]

@@ -24,24 +24,34 @@ class Verdict(NamedTuple):
     first_layer: tuple[str, float] | None
 
     @property
+    def in_halves(self) -> bool:
+        return self.tolerance == _HALF_TOLERANCE
+
+    @property
     def agrees(self) -> bool:
         return self.first_layer is None and all(error <= self.tolerance for error in self.errors.values())
 
 
 def tolerance_of(model: Model) -> float:
-    halves = any(layer.step.problem.output.dtype == F16 for layer in model._loaded.program.layers)
+    problems = [layer.step.problem for layer in model._loaded.program.layers]
+    halves = any(spec.dtype == F16 for problem in problems for spec in (*problem.inputs.values(), problem.output))
     return _HALF_TOLERANCE if halves else _TOLERANCE
 
 
+def named_outputs(model: Model, inputs: Mapping[str, HostArray]) -> dict[str, HostArray]:
+    return dict(zip(model._source.outputs, model.run(inputs), strict=True))
+
+
 def check(model: Model, path: Path, inputs: Mapping[str, HostArray]) -> Verdict:
-    names = {layer.step.node.output.name for layer in model._loaded.program.layers if layer.step.node}
-    expected, tolerance = reference(path, inputs, names), tolerance_of(model)
+    names = {tensor.name for layer in model._loaded.program.layers for tensor in layer.step.results}
+    expected, tolerance = reference(path, inputs, names | set(model.outputs)), tolerance_of(model)
+    # Integers within may differ on a near tie without harm, and a length that depends on the data is padded here.
     layers = [
-        (layer.step.name, error_of(got, expected[node.output.name]))
-        for layer, got in layer_results(model, inputs)
-        if (node := layer.step.node) and node.output.name in expected
+        (layer.step.name, error_of(got, expected[tensor.name]))
+        for layer, tensor, got in layer_results(model, inputs)
+        if tensor.name in expected and got.dtype.kind == "f" and got.size == expected[tensor.name].size
     ]
-    errors = {name: error_of(got, expected[name]) for name, got in zip(model.outputs, model.run(inputs), strict=True)}
+    errors = {name: error_of(got, expected[name]) for name, got in named_outputs(model, inputs).items()}
     return Verdict(tolerance, errors, next((layer for layer in layers if layer[1] > tolerance), None))
 
 

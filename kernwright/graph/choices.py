@@ -42,6 +42,8 @@ def choices_of(problems: Iterable[Problem], device: DeviceInfo) -> dict[Problem,
 def _choice(variants: Variants, record: Record | None, cache: BinaryCache) -> Choice:
     """The key holds all that the choice depends on."""
     problem = variants.problem
+    if not problem.op.built_in:
+        return choose(variants)
     try:
         grounds = [record.config, record.plan_hash, record.driver] if record else _loans(variants)
     except DatabaseError:

@@ -89,7 +89,7 @@ class _Linker:
     def _view(self, place: Place) -> str:
         holder = self.holders[place.storage]
         # A kernel has its strides built in, so a tensor that starts where its holder does needs only the same type.
-        if place.storage.role != "scratch" and place.offset == 0:
+        if place.storage.role != "scratch" and place.start == 0:
             return holder
         if place not in self._views:
             self._views[place] = self._named(Buffer("", "view", place.spec, base=holder, start=place.start))

@@ -1,63 +1,72 @@
-"""A model that has been read and fused. It needs no device yet."""
+"""A model that has been read and fused, for one set of shapes. It needs no device yet."""
 
-import os
-from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
-from pathlib import Path
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from kernwright.core.device_info import DeviceInfo
-from kernwright.core.dtypes import FLOATS, parse_dtype
+from kernwright.core.dtypes import FLOATS, DType, parse_dtype
 from kernwright.core.errors import invalid
 from kernwright.graph.ir import Graph
 from kernwright.graph.linking import Program, link
-from kernwright.graph.onnx_import import read_onnx
+from kernwright.graph.onnx_import import OnnxSource, Shapes, read_onnx
+from kernwright.graph.passes.attention import find_attention
+from kernwright.graph.passes.folding import fold
 from kernwright.graph.passes.fusion import fuse
 from kernwright.graph.passes.layouts import remembered
-from kernwright.graph.passes.lowering import lower, takes_layout
-from kernwright.graph.passes.precision import converted
+from kernwright.graph.passes.lowering import lower
+from kernwright.graph.passes.merging import merge_products
+from kernwright.graph.passes.precision import with_precision
+from kernwright.graph.passes.tables import with_tables
+from kernwright.graph.passes.wishes import takes_layout
 from kernwright.operators.common.arguments import choice
 from kernwright.operators.common.images import LAYOUTS
 
-Shapes = Mapping[str, Sequence[int]]
 
+@dataclass(frozen=True)
+class Options:
+    """How a model is to be compiled, as `load_onnx` describes it."""
 
-class Network:
-    def __init__(self, graph: Graph, dtype: Any = None, layout: str | None = None) -> None:
+    dtype: DType | None = None
+    layout: str | None = None
+    arithmetic: str = "f32"
+    keep_f32: tuple[str, ...] = ()
+
+    @staticmethod
+    def checked(dtype: Any = None, layout: Any = None, arithmetic: Any = "f32", keep_f32: Any = ()) -> "Options":
         wanted = None if dtype is None else parse_dtype(dtype)
         if wanted is not None and wanted not in FLOATS:
             raise invalid("dtype", dtype, "f32, f16, or None for the model's own")
-        self.graph = fuse(graph) if wanted is None else converted(fuse(graph), wanted)
+        names = (keep_f32,) if isinstance(keep_f32, str) else keep_f32
+        if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+            raise invalid("keep_f32", keep_f32, "names of layers")
+        layout = None if layout is None else choice("layout", layout, LAYOUTS)
+        return Options(wanted, layout, choice("arithmetic", arithmetic, ("f32", "f16")), tuple(names))
+
+
+class Network:
+    def __init__(self, graph: Graph, options: Options | None = None) -> None:
+        options = options or Options()
+        fused = merge_products(fuse(fold(find_attention(with_tables(graph)), options.dtype)))
+        self.graph = with_precision(fused, options.dtype, options.keep_f32, options.arithmetic)
         layouts: Sequence[str] = LAYOUTS if any(map(takes_layout, self.graph.nodes)) else LAYOUTS[:1]
-        if layout is not None:
-            layouts = (choice("layout", layout, LAYOUTS),)
         #: By layout: all that the network may run in.
-        self.schedules = {name: lower(self.graph, name) for name in layouts}
+        self.schedules = {name: lower(self.graph, name) for name in ((options.layout,) if options.layout else layouts)}
 
     @staticmethod
-    def read(
-        path: str | os.PathLike[str], shapes: Shapes | None = None, dtype: Any = None, layout: str | None = None
-    ) -> "Network":
-        return Network(read_onnx(path, shapes), dtype, layout)
+    def read(source: Any, shapes: Shapes | None = None, dtype: Any = None, layout: str | None = None) -> "Network":
+        return Network(read_onnx(source, shapes), Options.checked(dtype, layout))
 
     def program(self, device: DeviceInfo) -> Program:
         """With the layout and the variants that the tuning database now favours."""
         return link(remembered(self.schedules, device), device)
 
 
-def declared_inputs(path: Path) -> dict[str, tuple[int | str, ...] | None]:
-    """The dimensions of a model's inputs, by name. A dynamic one is text, and an unknown rank is None."""
-    if find_spec("onnx") is None:
-        Network.read(path)  # It says what to install.
-    from kernwright.graph.onnx_import.file import read_model
-
-    return {entry.name: entry.dimensions for entry in read_model(path).inputs}
-
-
-def with_batch(path: Path, shapes: Shapes, batch: int) -> Shapes:
+def with_batch(source: OnnxSource, shapes: Shapes, batch: int) -> dict[str, tuple[int, ...]]:
     """Every input's shape, with this batch in those whose first dimension is dynamic."""
-    dynamic = [name for name, own in declared_inputs(path).items() if own is None or (own and isinstance(own[0], str))]
-    known = {value.name: value.shape for value in read_onnx(path, shapes).inputs}
+    declared = {name: entry.dimensions for name, entry in source.inputs.items()}
+    dynamic = [name for name, own in declared.items() if own is None or (own and isinstance(own[0], str))]
+    known = source.shapes(shapes)
     if not dynamic and all(shape[:1] != (batch,) for shape in known.values()):
         raise invalid("the batch", batch, "the model's own, which is fixed; export it with a dynamic batch")
     return {name: (batch, *shape[1:]) if name in dynamic else shape for name, shape in known.items()}

@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 from kernwright.backends.device import Device, DeviceArray
+from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import DeviceError, UnsupportedError
 from kernwright.core.sampling import random_array
 from kernwright.core.tensor import TensorSpec
@@ -39,9 +40,16 @@ def faster_layout(network: Network, device: Device, budget: Budget) -> Schedule:
     return others[0] if statistics.median(own / other for own, other in rounds) > _SMALLEST_WIN else usual
 
 
+def sample_input(spec: TensorSpec, rng: np.random.Generator) -> HostArray:
+    """Wide integers are most often indices or masks, and 0 and 1 are valid as both."""
+    if spec.dtype.kind in "iu" and spec.itemsize > 2:
+        return rng.integers(0, 2, spec.shape, spec.dtype)
+    return random_array(spec, rng)
+
+
 def _sample_arrays(network: Network, device: Device) -> list[DeviceArray]:
     graph, rng = network.graph, np.random.default_rng(0)
-    inputs = [device.to_device(random_array(TensorSpec(value.shape, value.dtype), rng)) for value in graph.inputs]
+    inputs = [device.to_device(sample_input(TensorSpec(value.shape, value.dtype), rng)) for value in graph.inputs]
     return [*inputs, *(device.empty(value.shape, value.dtype) for value in graph.outputs.values())]
 
 

@@ -30,6 +30,7 @@ class BatchNorm(Op):
 
     name = "batch_norm"
     usage = "--x 1x32x416x416 --mean 32 --var 32 --gamma 32 --beta 32 --activation relu"
+    wide_inputs = ("mean", "var", "gamma", "beta")
     tensors = ("x", "mean", "var", "gamma", "beta")
     in_place = ("x",)
 

@@ -50,7 +50,7 @@ class Conv2d(Op):
     tensors = ("x", "weights", "bias", "residual")
     in_place = ("residual",)
     packable = ("weights",)
-    takes_epilogue = rereads = True
+    takes_epilogue = rereads = is_product = True
     addend, wide_inputs = "residual", ("bias",)
 
     def problem(

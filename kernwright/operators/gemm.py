@@ -35,7 +35,7 @@ class Gemm(Op):
     tensors = ("a", "b", "c")
     in_place = ("c",)
     packable = ("a", "b")
-    takes_epilogue = True
+    takes_epilogue = is_product = True
     addend, wide_inputs = "c", ("c",)
     broadcasts: ClassVar = {"a": slice(-2), "b": slice(-2), "c": slice(None)}
 

@@ -31,6 +31,7 @@ class Pad(MoveOp):
     name = "pad"
     usage = "--x 1x3x224x224 --before 0,0,3,3 --after 0,0,3,3 --mode reflect"
     tensors = ("x",)
+    per_axis = ("before", "after")
 
     def problem(self, x: TensorSpec, *, before: Any, after: Any, mode: Any = "constant", value: Any = 0) -> Problem:
         check_movable("x", require("x", x))

@@ -1,7 +1,6 @@
 """A whole network in PyTorch, with batch norm folded, in either layout. On a GPU it is replayed as a CUDA graph."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,10 @@ from kernwright.backends.device import Device
 from kernwright.bench.peers.pytorch import _activated
 from kernwright.bench.timing import Contender
 from kernwright.core.dtypes import HostArray
-from kernwright.core.tensor import TensorSpec
-from kernwright.graph.ir import Graph, Node
-from kernwright.graph.network import Network
-from kernwright.operators import REGISTRY
-from kernwright.operators.common.activations import parse_activation
+from kernwright.core.epilogue import split_activation
+from kernwright.graph.ir import Call, Compute, Graph, Node, Value
+from kernwright.graph.onnx_import import read_onnx
+from kernwright.graph.passes.folding import fold
 
 _FORMATS = {"torch NCHW": torch.contiguous_format, "torch NHWC": torch.channels_last}
 _TYPES = {"f32": torch.float32, "f16": torch.float16}
@@ -29,13 +27,13 @@ def contenders(path: Path, dtype: str, x: HostArray, device: Device) -> dict[str
         return {}
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    graph, where = Network.read(path).graph, "cpu" if on_cpu else "cuda"
+    graph, where = fold(read_onnx(path), None), "cpu" if on_cpu else "cuda"
     forwards = {name: _forward(graph, x, where, _TYPES[dtype], order) for name, order in _FORMATS.items()}
     return {name: (_eager if on_cpu else _replayed)(forward) for name, forward in forwards.items()}
 
 
-def on_host(graph: Graph, x: HostArray) -> HostArray:
-    return _fetched(_forward(graph, x, "cpu", torch.float32, torch.contiguous_format)())
+def on_host(path: Path, x: HostArray) -> HostArray:
+    return _fetched(_forward(fold(read_onnx(path), None), x, "cpu", torch.float32, torch.contiguous_format)())
 
 
 def _fetched(tensor: Any) -> HostArray:
@@ -72,49 +70,38 @@ def _forward(graph: Graph, x: HostArray, where: str, dtype: Any, order: Any) -> 
         tensor = torch.tensor(array).to(where, dtype)
         return tensor.to(memory_format=order) if tensor.ndim == 4 else tensor
 
-    given = {
-        value: placed(value.data) for node in graph.nodes for value in node.inputs.values() if value.data is not None
-    }
-    given[graph.inputs[0]] = placed(x)
-    last_reader = {value: node for node in graph.nodes for value in node.inputs.values()}
-    steps = [
-        (node, functools.partial(_LAYERS[node.op], _params(node)), parse_activation(node.params.get("activation")))
-        for node in graph.nodes
-    ]
+    weights = {value: placed(value.data) for node in graph.nodes for value in node.inputs.values() if value.is_constant}
+    image, last_reader = placed(x), {tensor: node for node in graph.nodes for tensor in node.reads}
+    layers = [(node, _layer(node)) for node in graph.nodes]
 
     def forward() -> Any:
-        values = dict(given)
+        tensors = {graph.inputs[0]: image}
+
+        def seen(value: Value) -> Any:
+            return weights[value] if value.is_constant else tensors[value.tensor].reshape(value.shape)
+
         with torch.inference_mode():
-            for node, layer, activation in steps:
-                y = _activated(layer(**{name: values[value] for name, value in node.inputs.items()}), activation)
-                values[node.output] = y
-                for value in {value for value in node.inputs.values() if last_reader[value] is node}:
-                    del values[value]
-        return y
+            for node, layer in layers:
+                tensors[node.writes[0]] = layer(*map(seen, node.inputs.values()))
+                for tensor in (tensor for tensor in node.reads if last_reader[tensor] is node):
+                    tensors.pop(tensor, None)
+        return seen(*graph.outputs.values())
 
     return forward
 
 
-def _params(node: Node) -> Mapping[str, Any]:
-    """In their normal form."""
-    if node.op not in ("conv2d", "pool2d"):
-        return {**node.params, "shape": node.output.shape}
-    specs = {name: TensorSpec(value.shape, value.dtype) for name, value in node.inputs.items()}
-    return REGISTRY[node.op].problem(**specs, **node.params).params
-
-
-def _convolution(params: Mapping[str, Any], x: Any, weights: Any, bias: Any = None, residual: Any = None) -> Any:
-    y = functional.conv2d(
-        x, weights, bias, params["stride"], params["padding"][::2], params["dilation"], params["groups"]
-    )
-    return y if residual is None else y.add_(residual)
-
-
-#: Only what the suite's networks have, as they have it. The suite checks each peer's output.
-_LAYERS: dict[str, Callable[..., Any]] = {
-    "conv2d": _convolution,
-    "pool2d": lambda params, x: functional.max_pool2d(x, params["kernel"], params["stride"], params["padding"][::2]),
-    "reduce_mean": lambda params, x: functional.adaptive_avg_pool2d(x, 1),
-    "reshape": lambda params, x: x.reshape(params["shape"]),
-    "gemm": lambda params, a, b, c: functional.linear(a, b if params.get("trans_b") else b.T, c),
-}
+def _layer(node: Node) -> Callable[..., Any]:
+    """Only what the suite's networks have, as they have it. The suite checks each peer's output."""
+    if isinstance(node, Compute):
+        if node.axes:
+            return lambda x: functional.adaptive_avg_pool2d(x, 1)
+        activation = split_activation(node.results[0])[1]
+        return lambda x, *others: _activated(x.add_(*others) if others else x, activation)
+    assert isinstance(node, Call)
+    params = node.op.problem(**{name: value.spec for name, value in node.inputs.items()}, **node.params).params
+    if node.op.name == "gemm":
+        return lambda a, b, c: functional.linear(a, b if node.params.get("trans_b") else b.T, c)
+    if node.op.name == "pool2d":
+        return lambda x: functional.max_pool2d(x, params["kernel"], params["stride"], params["padding"][::2])
+    window = params["stride"], params["padding"][::2], params["dilation"], params["groups"]
+    return lambda x, weights, bias=None: functional.conv2d(x, weights, bias, *window)

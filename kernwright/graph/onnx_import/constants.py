@@ -1,7 +1,6 @@
-"""Operators that are computed at load only: exporters use them for arithmetic on shapes."""
+"""Operators whose results follow from shapes and constants."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,18 +8,8 @@ import numpy as np
 from kernwright.core.errors import invalid
 from kernwright.graph.ir import Value
 from kernwright.graph.onnx_import.builder import Builder
-from kernwright.graph.onnx_import.converters import Fixed, checked_axes, converts, integers
-
-_ROUNDINGS: dict[str, Callable[..., Any]] = {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint, "Not": np.invert}
-_TESTS: dict[str, Callable[..., Any]] = {
-    "Equal": np.equal,
-    "Less": np.less,
-    "LessOrEqual": np.less_equal,
-    "Greater": np.greater,
-    "GreaterOrEqual": np.greater_equal,
-    "And": np.logical_and,
-    "Or": np.logical_or,
-}
+from kernwright.graph.onnx_import.converters import Fixed, converts, integers
+from kernwright.graph.onnx_import.tensors import element_type
 
 
 @converts("Constant")
@@ -53,7 +42,7 @@ def _size(build: Builder, x: Value) -> Value:
 @converts("ConstantOfShape")
 def _constant_of_shape(build: Builder, shape: Fixed, *, value: Any = None) -> Value:
     fill = np.float32(0) if value is None else value.reshape(())
-    return build.fold(integers(shape), fill.dtype, lambda: np.full(integers(shape), fill))
+    return build.expand(build.constant(fill), integers(shape))
 
 
 @converts("Range")
@@ -62,38 +51,7 @@ def _range(build: Builder, start: Fixed, limit: Fixed, delta: Fixed) -> Value:
     return build.fold([count], start.dtype, lambda: start.item() + np.arange(count) * delta.item())
 
 
-@converts(*_ROUNDINGS)
-def _rounding(build: Builder, x: Fixed) -> Value:
-    return build.fold(x.shape, x.dtype, lambda: _ROUNDINGS[build.step.op](x))
-
-
-@converts(*_TESTS)
-def _test(build: Builder, a: Fixed, b: Fixed) -> Value:
-    return build.fold(np.broadcast_shapes(a.shape, b.shape), np.bool_, lambda: _TESTS[build.step.op](a, b))
-
-
-@converts("Mod")
-def _mod(build: Builder, a: Fixed, b: Fixed, *, fmod: int = 0) -> Value:
-    return build.fold(np.broadcast_shapes(a.shape, b.shape), a.dtype, lambda: (np.fmod if fmod else np.mod)(a, b))
-
-
-@converts("Where")
-def _where(build: Builder, condition: Fixed, a: Fixed, b: Fixed) -> Value:
-    shape = np.broadcast_shapes(condition.shape, a.shape, b.shape)
-    return build.fold(shape, a.dtype, lambda: np.where(condition, a, b))
-
-
-@converts("Tile")
-def _tile(build: Builder, x: Fixed, repeats: Fixed) -> Value:
-    shape = [extent * count for extent, count in zip(x.shape, integers(repeats), strict=True)]
-    # An empty result must not be reached by way of a huge one.
-    return build.fold(shape, x.dtype, lambda: np.tile(x, integers(repeats)) if all(shape) else np.empty(shape))
-
-
-@converts("ReduceProd")
-def _reduce_prod(
-    build: Builder, x: Fixed, axes: Fixed = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
-) -> Value:
-    over = tuple(checked_axes(axes, x.ndim) or ([] if noop_with_empty_axes else range(x.ndim)))
-    shape = [1 if axis in over else extent for axis, extent in enumerate(x.shape)]
-    return build.fold(shape, x.dtype, lambda: x.prod(over, keepdims=bool(keepdims)))
+@converts("EyeLike")
+def _eye_like(build: Builder, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+    rows, columns = x.shape
+    return build.fold(x.shape, x.dtype if dtype is None else element_type(dtype), lambda: np.eye(rows, columns, k))

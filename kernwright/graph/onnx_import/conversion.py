@@ -1,70 +1,130 @@
-"""From a OnnxGraph to a Graph, or to one error that lists everything in the way."""
+"""From an OnnxGraph to a Graph, or to one error that lists everything in the way."""
 
-import inspect
-from collections.abc import Iterator, Mapping
-from functools import cache
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
-from kernwright.core.dtypes import FLOATS
+import numpy as np
+
+from kernwright.core.dtypes import F16, F32, HostArray
 from kernwright.core.errors import InvalidArgumentError, UnsupportedError
-from kernwright.graph.ir import Graph, Node, Value
-from kernwright.graph.onnx_import import arithmetic, constants, layers, movement  # noqa: F401  They fill the table.
+from kernwright.core.problem import Op
+from kernwright.core.tensor import TensorSpec
+from kernwright.graph.ir import Graph, Length, Value
+from kernwright.graph.onnx_import import (  # noqa: F401  They fill the table.
+    attention,
+    constants,
+    movement,
+    norms,
+    recurrent,
+    resampling,
+    windows,
+)
 from kernwright.graph.onnx_import.builder import Builder
-from kernwright.graph.onnx_import.converters import CONVERTERS, Fixed
-from kernwright.graph.onnx_import.inputs import input_shapes
-from kernwright.graph.onnx_import.model import OnnxGraph, OnnxNode
+from kernwright.graph.onnx_import.converters import CONVERTERS, OF_SHAPE, Converter, Fixed, Padded, parameters_of
+from kernwright.graph.onnx_import.custom import converter_for
+from kernwright.graph.onnx_import.inputs import UndecidedError, input_shapes
+from kernwright.graph.onnx_import.lengths import with_lengths
+from kernwright.graph.onnx_import.model import Input, OnnxGraph, OnnxNode
+from kernwright.graph.onnx_import.settings import is_setting, needed_by_value
 
 _QUANTIZED = ("Quantize", "Dequantize", "QLinear", "QGemm", "ConvInteger", "MatMulInteger", "MatMulNBits")
-#: Their results are constants whatever their inputs are.
-_OF_SHAPE = ("Shape", "Size")
+_FIRST_OPSET = 7
 _NAMES_SHOWN = 5
+_WAYS_OUT = (
+    "Ways out: give a node's type a kernel of your own with custom_ops=, or stop before the node with outputs=, "
+    "or --outputs, and do the rest in your program."
+)
+
+Values = dict[str, Value | Padded]
 
 
-def convert(model: OnnxGraph, shapes: Any) -> Graph:
-    conversion = _Conversion(model)
+def settings_of(model: OnnxGraph, custom: Mapping[str, Op]) -> list[str]:
+    """The inputs that `convert` needs the values of."""
+    needed = needed_by_value(model, custom)
+    return [entry.name for entry in model.inputs if is_setting(entry, needed)]
+
+
+def convert(model: OnnxGraph, shapes: Any, settings: Mapping[str, HostArray], custom: Mapping[str, Op]) -> Graph:
+    conversion = _Conversion(model, custom)
     try:
-        known, unknown_shape = input_shapes(model.inputs, shapes), None
+        known, undecided = input_shapes(model.inputs, shapes), None
     except InvalidArgumentError as error:
         # What no shape would cure is reported first.
-        known, unknown_shape = {}, error
-    for entry in model.inputs:
-        if entry.dtype is None or entry.dtype not in FLOATS:
-            kind = "not a tensor" if entry.dtype is None else f"of type {entry.dtype.name}"
-            conversion.obstacles.setdefault(f"an input is {kind}; expected float32 or float16", []).append(entry.name)
-        elif entry.name in known:
-            conversion.values[entry.name] = Value(entry.name, known[entry.name], entry.dtype)
+        known, undecided = {}, error
+    inputs = [conversion.add_input(entry, known.get(entry.name), settings.get(entry.name)) for entry in model.inputs]
     conversion.add_all(model)
     if conversion.obstacles:
         raise UnsupportedError(_report(model, conversion.obstacles))
-    if unknown_shape:
-        raise unknown_shape
-    inputs = tuple(conversion.values[entry.name] for entry in model.inputs)
-    outputs = {name: conversion.values[name] for name in model.outputs}
-    return Graph(inputs, outputs, _live(conversion.builder.nodes, outputs))
+    if undecided:
+        raise undecided
+    if missing := [name for name in settings_of(model, custom) if name not in settings]:
+        raise UndecidedError(
+            f"the values of the input {missing[0]!r} decide shapes, so the model is compiled when Model.run is given "
+            "them; for anything else, make that input a constant of the model"
+        )
+    outputs, lengths = _outputs({name: conversion.values[name] for name in model.outputs})
+    graph = Graph(tuple(value.tensor for value in inputs if value), outputs, (), lengths)
+    return graph.with_nodes(conversion.builder.nodes)
+
+
+def _outputs(results: Values) -> tuple[dict[str, Value], dict[str, Length]]:
+    outputs = {name: own.value if isinstance(own, Padded) else own for name, own in results.items()}
+    names, lengths = dict[Value, str](), {}
+    for name, own in results.items():
+        if isinstance(own, Padded):
+            lengths[name] = Length(own.axis, names.setdefault(own.length, f"the length of {name}"))
+    return outputs | {name: count for count, name in names.items()}, lengths
 
 
 class _Conversion:
     """Goes on past an obstacle. The steps that follow one have no shapes, and get the checks that need none."""
 
-    def __init__(self, model: OnnxGraph) -> None:
+    def __init__(self, model: OnnxGraph, custom: Mapping[str, Op]) -> None:
         self.builder = Builder(model)
-        self.values: dict[str, Value] = {}
+        self.values: Values = {}
         #: The names of the nodes that have each fault.
         self.obstacles: dict[str, list[str]] = {}
+        self._custom = {key: converter_for(op) for key, op in custom.items()}
+        self._needed = needed_by_value(model, custom)
+        #: As constants, the settings and what follows from them. They serve only where a constant is a must.
+        self._settled: Values = {}
         #: The tensors that are certainly not constants.
-        self._varying = {entry.name for entry in model.inputs}
+        self._varying = set[str]()
         self._used = set(_reads(model))
 
+    def add_input(self, entry: Input, shape: tuple[int, ...] | None, setting: HostArray | None) -> Value | None:
+        if not is_setting(entry, self._needed):
+            self._varying.add(entry.name)
+        if entry.dtype is None or not (entry.dtype in (F16, F32) or entry.dtype.kind in "iub"):
+            kind = "not a tensor" if entry.dtype is None else f"of type {entry.dtype.name}"
+            fault = f"an input is {kind}; expected float32, float16, bool or an integer"
+            self.obstacles.setdefault(fault, []).append(entry.name)
+        elif shape is not None:
+            value = self.values[entry.name] = Value.new(entry.name, TensorSpec(shape, entry.dtype).shape, entry.dtype)
+            if setting is not None:
+                self._settled[entry.name] = Value.constant(entry.name, setting, entry.dtype)
+            if 0 in shape:
+                self.values[entry.name] = Value.constant(entry.name, np.empty(shape, entry.dtype))
+                self._varying.discard(entry.name)
+            return value
+        return None
+
     def add_all(self, model: OnnxGraph) -> None:
-        self.values.update({name: Value(name, data.shape, data.dtype, data) for name, data in model.weights.items()})
+        self.values.update({name: Value.constant(name, data) for name, data in model.weights.items()})
         for step in model.steps:
-            (self._add_if if step.op == "If" else self._add)(step)
+            (self._add_if if step.op == "If" and step.key_in(self._custom) is None else self._add)(step)
+
+    def _constant(self, name: str) -> Value | None:
+        value = self._settled.get(name) or self.values.get(name)
+        return value if isinstance(value, Value) and value.is_constant else None
 
     def _add_if(self, step: OnnxNode) -> None:
-        """PyTorch's old exporter branches on shapes, as when it squeezes an axis. Only the branch taken is kept."""
+        """Exporters branch on shapes, as when they squeeze an axis. Only the branch taken is kept."""
         name = step.inputs[0] if step.inputs else ""
-        condition = self.values[name].data if name in self.values else None
-        branch = step.attributes.get("then_branch" if condition is None or condition.all() else "else_branch")
+        condition = self._constant(name)
+        branch = step.attributes.get("then_branch" if condition is None or condition.data.all() else "else_branch")
         if not (
             name and isinstance(branch, OnnxGraph) and not branch.inputs and len(branch.outputs) == len(step.outputs)
         ):
@@ -73,10 +133,11 @@ class _Conversion:
             self._blame(step, ["its condition must be a constant, or follow from shapes and constants"])
             self._varying.update(filter(None, step.outputs))
         elif condition is not None:
-            outside, varying = dict(self.values), set(self._varying)
+            values, settled, varying = dict(self.values), dict(self._settled), set(self._varying)
             self.add_all(branch)
             ends = list(zip(step.outputs, branch.outputs, strict=True))
-            self.values = outside | {outer: self.values[inner] for outer, inner in ends if inner in self.values}
+            self.values = values | {outer: self.values[inner] for outer, inner in ends if inner in self.values}
+            self._settled = settled | {outer: self._settled[inner] for outer, inner in ends if inner in self._settled}
             self._varying = varying | {outer for outer, inner in ends if outer and inner in self._varying}
 
     def _blame(self, step: OnnxNode, faults: list[str]) -> None:
@@ -84,27 +145,42 @@ class _Conversion:
             self.obstacles.setdefault(f"{_printable(step.op)}: {fault}", []).append(step.name)
 
     def _add(self, step: OnnxNode) -> None:
-        faults = list(self._faults(step))
-        if not faults and all(name in self.values for name in step.inputs if name):
+        key = step.key_in(self._custom)
+        converter = CONVERTERS.get(step.op) if key is None else self._custom[key]
+        faults = [] if key is not None else list(self._faults(step, converter))
+        if converter and not faults and self._is_ready(step, converter):
             try:
-                self._convert(step)
+                self.values.update(self._results(step, converter, self.values))
+                if not self._needed.isdisjoint(step.outputs) and not self._settled.keys().isdisjoint(step.inputs):
+                    self._settled.update(self._results(step, converter, ChainMap(self._settled, self.values)))
             except InvalidArgumentError as error:
                 faults.append(str(error))
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
                 # An attribute or a constant may be of any type and length.
                 faults.append(f"its inputs and attributes are not valid ({error})")
         self._blame(step, faults)
-        varies = step.op not in _OF_SHAPE and not self._varying.isdisjoint(step.inputs)
+        self._note_what_varies(step)
+
+    def _is_ready(self, step: OnnxNode, converter: Converter) -> bool:
+        fixed = [name for name, _ in _fixed_inputs(step, converter)]
+        return all(name in self.values for name in step.inputs if name) and all(map(self._constant, fixed))
+
+    def _note_what_varies(self, step: OnnxNode) -> None:
+        varies = step.op not in OF_SHAPE and not self._varying.isdisjoint(step.inputs)
+        # Until a setting has its value, what follows from it is not yet a constant.
+        settled = all(name in self._varying or name not in self.values or self._constant(name) for name in step.inputs)
         for name in filter(None, step.outputs):
-            if self.values[name].data is None if name in self.values else varies:
+            if not self._constant(name) and (varies or (settled and name in self.values)):
                 self._varying.add(name)
 
-    def _faults(self, step: OnnxNode) -> Iterator[str]:
-        if step.op not in CONVERTERS:
+    def _faults(self, step: OnnxNode, converter: Converter | None) -> Iterator[str]:
+        if converter is None:
             quantized = any(mark in step.op for mark in _QUANTIZED)
             yield "quantized networks are not yet supported" if quantized else "the operator is not supported"
             return
-        parameters = _parameters(step.op)
+        if step.op == "PRelu" and self.builder.opset < _FIRST_OPSET:
+            yield f"it is supported from opset {_FIRST_OPSET}, before which its slope broadcast by another rule"
+        parameters = parameters_of(converter)
         for name, value in step.attributes.items():
             if name not in parameters:
                 yield f"the attribute {name!r} is not supported"
@@ -112,47 +188,51 @@ class _Conversion:
                 isinstance(value, str | int) and value in get_args(allowed)
             ):
                 yield f"{name}={value!r:.40} is not supported, only {' or '.join(map(repr, get_args(allowed)))}"
-        for name, parameter in zip(step.inputs, parameters.values(), strict=False):
-            if parameter.annotation is Fixed and name in self._varying:
-                yield f"its input {parameter.name!r} must be a constant, or follow from shapes and constants"
-        if step.op != "Split" and self._used.intersection(step.outputs[1:]):
+        for name, parameter in _fixed_inputs(step, converter):
+            if name in self._varying:
+                yield f"its input {parameter!r} must be a constant, or follow from shapes and constants"
+        if converter.__annotations__["return"] is Value and self._used.intersection(step.outputs[1:]):
             yield "only its first output is supported"
-        if step.op == "Conv" and layers.spatial_rank(step, self.values) > 2:
+        if step.op in ("Conv", "ConvTranspose") and windows.spatial_rank(step, self.values) > 2:
             yield "only 1-D and 2-D convolutions are supported"
 
-    def _convert(self, step: OnnxNode) -> None:
-        arguments: list[Any] = [self.values[name] if name else None for name in step.inputs]
-        for index, (value, parameter) in enumerate(zip(arguments, _parameters(step.op).values(), strict=False)):
-            if value is not None and parameter.annotation is Fixed:
-                arguments[index] = value.data
+    def _results(self, step: OnnxNode, converter: Converter, values: Mapping[str, Value | Padded]) -> Values:
+        fixed = {name for name, _ in _fixed_inputs(step, converter)}
+        inputs = [(self._constant(name) if name in fixed else values[name]) if name else None for name in step.inputs]
         self.builder.begin(step)
-        results = CONVERTERS[step.op](self.builder, *arguments, **step.attributes)
-        for name, value in zip(step.outputs, [results] if isinstance(results, Value) else results, strict=False):
-            self.values[name] = self.builder.named(value, name)
+        if any(isinstance(value, Padded) for value in inputs):
+            results = with_lengths(self.builder, inputs, partial(_converted, converter))
+        else:
+            results = _converted(converter, self.builder, inputs)
+        if self._used.intersection(step.outputs[len(results) :]):
+            raise UnsupportedError(f"it has {len(step.outputs)} outputs, and its operator makes {len(results)}")
+        named = {name: result for name, result in zip(step.outputs, results, strict=False) if name}
+        for name, result in named.items():
+            self.builder.name(result.value if isinstance(result, Padded) else result, name)
+        return named
+
+
+def _converted(converter: Converter, build: Builder, inputs: Sequence[Any]) -> list[Value | Padded]:
+    arguments = list(inputs)
+    for index, (value, parameter) in enumerate(zip(inputs, parameters_of(converter).values(), strict=False)):
+        if value is not None and parameter.annotation is Fixed:
+            arguments[index] = value.data
+    results = converter(build, *arguments, **build.step.attributes)
+    return [results] if isinstance(results, Value | Padded) else list(results)
+
+
+def _fixed_inputs(step: OnnxNode, converter: Converter) -> list[tuple[str, str]]:
+    """The name of each in the model and in the operator."""
+    pairs = zip(step.inputs, parameters_of(converter).values(), strict=False)
+    return [(name, parameter.name) for name, parameter in pairs if name and parameter.annotation is Fixed]
 
 
 def _reads(model: OnnxGraph) -> Iterator[str]:
     yield from model.outputs
     for step in model.steps:
         yield from filter(None, step.inputs)
-        for branch in step.attributes.values():
-            if isinstance(branch, OnnxGraph):
-                yield from _reads(branch)
-
-
-@cache
-def _parameters(op: str) -> dict[str, inspect.Parameter]:
-    """Without the builder."""
-    return dict(list(inspect.signature(CONVERTERS[op]).parameters.items())[1:])
-
-
-def _live(nodes: Mapping[Value, Node], outputs: Mapping[str, Value]) -> tuple[Node, ...]:
-    """Drops what was needed only for its shape."""
-    needed = set(outputs.values())
-    for node in reversed(list(nodes.values())):
-        if node.output in needed:
-            needed.update(node.inputs.values())
-    return tuple(node for node in nodes.values() if node.output in needed)
+        for branch in step.branches:
+            yield from _reads(branch)
 
 
 def _printable(text: str) -> str:
@@ -164,4 +244,4 @@ def _report(model: OnnxGraph, obstacles: Mapping[str, list[str]]) -> str:
     for fault, names in obstacles.items():
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
         lines.append(f"  {fault} (at {', '.join(map(_printable, names[:_NAMES_SHOWN]))}{more})")
-    return "\n".join(lines)
+    return "\n".join([*lines, _WAYS_OUT])

@@ -5,9 +5,11 @@ a constant, and arrives as an array. An attribute marked with a `Literal` may ha
 attribute in old opsets and is an input now arrives through the same parameter.
 """
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, TypeVar
+from functools import lru_cache
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,8 +17,20 @@ from kernwright.core.errors import invalid
 from kernwright.graph.ir import Value
 
 Fixed = Annotated[Any, "known at load"]
-Converter = Callable[..., Value | Sequence[Value]]
+
+
+class Padded(NamedTuple):
+    """A tensor of which only the first `length` entries along an axis are real. That is known at run time."""
+
+    value: Value
+    axis: int
+    length: Value
+
+
+Converter = Callable[..., Value | Padded | Sequence[Value]]
 CONVERTERS: dict[str, Converter] = {}
+#: Their results are constants whatever the values of their inputs are.
+OF_SHAPE = ("Shape", "Size")
 
 _Converter = TypeVar("_Converter", bound=Converter)
 
@@ -27,6 +41,12 @@ def converts(*ops: str) -> Callable[[_Converter], _Converter]:
         return converter
 
     return register
+
+
+@lru_cache(maxsize=512)
+def parameters_of(converter: Converter) -> dict[str, inspect.Parameter]:
+    """Without the builder."""
+    return dict(list(inspect.signature(converter).parameters.items())[1:])
 
 
 def integers(values: Any) -> list[int]:

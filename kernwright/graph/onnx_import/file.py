@@ -1,14 +1,16 @@
-"""From a file to a OnnxGraph."""
+"""From a file, or a model in memory, to an OnnxGraph."""
 
-from collections.abc import Callable, Iterator
+import difflib
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
 
-from kernwright.core.errors import InvalidArgumentError, UnsupportedError
-from kernwright.graph.onnx_import.model import Input, OnnxGraph, OnnxNode
+from kernwright.core.errors import InvalidArgumentError, UnsupportedError, invalid
+from kernwright.graph.onnx_import.model import Input, OnnxGraph, OnnxNode, custom_key
 from kernwright.graph.onnx_import.schema import schema
 from kernwright.graph.onnx_import.tensors import element_type, read_tensor, text
 
@@ -19,36 +21,76 @@ _LARGEST_FILE = 2**31
 _FIELDS = {"float": "f", "int": "i", "string": "s", "tensor": "t", "graph": "g", "type_proto": "tp"}
 
 
-def read_model(path: Path) -> OnnxGraph:
-    proto = _parsed(path)
+def read_model(source: Any, outputs: Any = None, custom: Collection[str] = ()) -> OnnxGraph:
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    name = str(path or "the model")
+    proto = _parsed(name, _file_bytes(path) if path else _own_bytes(source))
     opset = next((entry.version for entry in proto.opset_import if entry.domain in _OWN_DOMAINS), 1)
     if proto.graph.sparse_initializer:
-        raise UnsupportedError(f"{path} has sparse weights, which are not supported")
+        raise UnsupportedError(f"{name} has sparse weights, which are not supported")
+    wanted = None if outputs is None else _checked_outputs(outputs, proto.graph)
     try:
-        return _model(path, opset, _inlined(proto).graph, set())
+        return _model(_Origin(name, path and path.parent, opset), _inlined(proto, custom).graph, set(), wanted)
     except InvalidArgumentError as error:
-        raise InvalidArgumentError(f"{path} cannot be read: {error}") from None
+        raise InvalidArgumentError(f"{name} cannot be read: {error}") from None
 
 
-def _parsed(path: Path) -> Any:
-    proto = schema().ModelProto()
+class _Origin(NamedTuple):
+    name: str
+    #: Where weights in files of their own are. A model in memory has none.
+    folder: Path | None
+    opset: int
+
+
+def _file_bytes(path: Path) -> bytes:
     try:
         if not path.is_file():
             raise InvalidArgumentError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
         if path.stat().st_size >= _LARGEST_FILE:
             raise InvalidArgumentError(f"{path} is not an ONNX model: those are smaller than 2 GiB")
-        proto.ParseFromString(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise InvalidArgumentError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def _own_bytes(source: Any) -> bytes:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if not isinstance(source, Message) or source.DESCRIPTOR.name != "ModelProto":
+        raise invalid("source", type(source), "the path of an .onnx file, its bytes, or an onnx.ModelProto")
+    return bytes(source.SerializeToString())
+
+
+def _parsed(name: str, data: bytes) -> Any:
+    proto = schema().ModelProto()
+    try:
+        proto.ParseFromString(data)
     except DecodeError:
         proto.Clear()
     # A file that is empty, or cut between two fields, parses without complaint.
     if not (proto.graph.output and proto.opset_import):
-        raise InvalidArgumentError(f"{path} is not an ONNX model, or is truncated or damaged")
+        raise InvalidArgumentError(f"{name} is not an ONNX model, or is truncated or damaged")
     return proto
 
 
-def _inlined(proto: Any) -> Any:
+def _checked_outputs(outputs: Any, graph: Any) -> tuple[str, ...]:
+    names = (outputs,) if isinstance(outputs, str) else tuple(outputs) if isinstance(outputs, Sequence) else ()
+    if not names or not all(isinstance(name, str) for name in names):
+        raise invalid("outputs", outputs, "the names of some of the model's tensors")
+    known = [text(entry.name) for entry in (*graph.input, *graph.initializer)]
+    known += [text(name) for node in graph.node for name in node.output if name]
+    for name in names:
+        if name not in known:
+            alike = ", ".join(map(repr, difflib.get_close_matches(name, known, cutoff=0)))
+            raise invalid("a name in outputs", name, f"a tensor of the model, such as {alike}")
+    return names
+
+
+def _inlined(proto: Any, custom: Collection[str]) -> Any:
+    """A function that the user has an operator for stays a node."""
+    for function in list(proto.functions):
+        if custom_key(text(function.domain), text(function.name), custom):
+            proto.functions.remove(function)
     if not proto.functions:
         return proto
     import onnx.inliner
@@ -59,19 +101,19 @@ def _inlined(proto: Any) -> Any:
         raise InvalidArgumentError(f"its functions are not valid ({error})") from None
 
 
-def _model(path: Path, opset: int, graph: Any, outer: set[str]) -> OnnxGraph:
+def _model(origin: _Origin, graph: Any, outer: set[str], wanted: tuple[str, ...] | None = None) -> OnnxGraph:
     """A subgraph may also read the `outer` tensors, those of the graphs around it."""
     stored = {text(tensor.name): tensor for tensor in graph.initializer}
     # Old exporters list every weight among the inputs.
     inputs = tuple(_input(entry) for entry in graph.input if text(entry.name) not in stored)
-    outputs = tuple(text(entry.name) for entry in graph.output)
+    outputs = wanted or tuple(text(entry.name) for entry in graph.output)
     given = {*stored, *(entry.name for entry in inputs)}
     nodes = _needed(list(graph.node), outputs, given, outer)
     scope = outer | given | {text(name) for node in nodes for name in node.output}
-    steps = tuple(_step(node, path.parent, lambda inner: _model(path, opset, inner, scope)) for node in nodes)
+    steps = tuple(_step(node, origin.folder, lambda inner: _model(origin, inner, scope)) for node in nodes)
     used = {*outputs, *(name for node in nodes for name in (*map(text, node.input), *_captured(node)))}
-    weights = {name: read_tensor(tensor, path.parent) for name, tensor in stored.items() if name in used}
-    return OnnxGraph(str(path), opset, inputs, outputs, weights, steps)
+    weights = {name: read_tensor(tensor, origin.folder) for name, tensor in stored.items() if name in used}
+    return OnnxGraph(origin.name, origin.opset, inputs, outputs, weights, steps)
 
 
 def _input(entry: Any) -> Input:
@@ -122,14 +164,14 @@ def _captured(node: Any) -> Iterator[str]:
         )
 
 
-def _step(node: Any, folder: Path, subgraph: Callable[[Any], OnnxGraph]) -> OnnxNode:
+def _step(node: Any, folder: Path | None, subgraph: Callable[[Any], OnnxGraph]) -> OnnxNode:
     op = text(node.op_type) if node.domain in _OWN_DOMAINS else f"{text(node.domain)}.{text(node.op_type)}"
     inputs, outputs = tuple(map(text, node.input)), tuple(map(text, node.output))
     attributes = {text(attribute.name): _attribute(attribute, folder, subgraph) for attribute in node.attribute}
     return OnnxNode(text(node.name) or next(filter(None, outputs)), op, inputs, outputs, attributes)
 
 
-def _attribute(attribute: Any, folder: Path, subgraph: Callable[[Any], OnnxGraph]) -> Any:
+def _attribute(attribute: Any, folder: Path | None, subgraph: Callable[[Any], OnnxGraph]) -> Any:
     if attribute.ref_attr_name:
         raise InvalidArgumentError(f"the attribute {attribute.name!r} has no value")
     kind = attribute.AttributeType.Name(attribute.type).lower()
@@ -139,5 +181,5 @@ def _attribute(attribute: Any, folder: Path, subgraph: Callable[[Any], OnnxGraph
     if kind == "graph":
         return subgraph(value)
     if kind.endswith("s"):
-        return list(value or ())
+        return [text(own) if isinstance(own, bytes) else own for own in value or ()]
     return text(value) if isinstance(value, bytes) else value

@@ -8,6 +8,10 @@ from kernwright.graph.onnx_import.model import Input
 from kernwright.operators.common.arguments import plain
 
 
+class UndecidedError(InvalidArgumentError):
+    """Nothing is wrong with the model, but its shapes are not known until it is given its inputs."""
+
+
 def input_shapes(inputs: Sequence[Input], shapes: Any) -> dict[str, tuple[int, ...]]:
     if not isinstance(shapes, Mapping | None):
         raise invalid("shapes", shapes, "a mapping from the names of inputs to their shapes")
@@ -25,12 +29,10 @@ def input_shapes(inputs: Sequence[Input], shapes: Any) -> dict[str, tuple[int, .
 
 def _checked(entry: Input, shape: Any) -> tuple[int, ...]:
     argument = f"the shape given for the input {entry.name!r}"
-    if not isinstance(shape, tuple) or not all(type(extent) is int and extent > 0 for extent in shape):
-        raise invalid(argument, shape, "a tuple of positive whole numbers")
-    declared = shape if entry.dimensions is None else entry.dimensions
-    fixed = [(own, extent) for own, extent in zip(declared, shape, strict=False) if isinstance(own, int)]
-    if len(shape) != len(declared) or any(own != extent for own, extent in fixed):
-        raise invalid(argument, shape, f"{declared}, as the model declares: only dynamic dimensions can be set")
+    if not isinstance(shape, tuple) or not all(type(extent) is int and extent >= 0 for extent in shape):
+        raise invalid(argument, shape, "a tuple of positive whole numbers, or zeros")
+    if not entry.allows(shape):
+        raise invalid(argument, shape, f"{entry.dimensions}, as the model declares: only dynamic dimensions can be set")
     return shape
 
 
@@ -42,5 +44,5 @@ def _implied(entry: Input, symbols: Mapping[int | str, int]) -> tuple[int, ...]:
     ]
     if entry.dimensions is None or None in shape:
         declared = "no declared shape" if entry.dimensions is None else f"the dynamic shape {entry.dimensions}"
-        raise InvalidArgumentError(f"the input {entry.name!r} has {declared}; set it with shapes, or with --shape")
+        raise UndecidedError(f"the input {entry.name!r} has {declared}; set it with shapes, or with --shape")
     return tuple(extent for extent in shape if extent is not None)

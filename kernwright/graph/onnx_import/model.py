@@ -1,6 +1,6 @@
 """An ONNX model as plain data."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +16,21 @@ class OnnxNode:
     op: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    #: A tensor is an array, and a subgraph a OnnxGraph.
+    #: A tensor is an array, and a subgraph an OnnxGraph.
     attributes: Mapping[str, Any]
+
+    @property
+    def branches(self) -> list["OnnxGraph"]:
+        return [value for value in self.attributes.values() if isinstance(value, OnnxGraph)]
+
+    def key_in(self, custom: Collection[str]) -> str | None:
+        domain, _, kind = self.op.rpartition(".")
+        return custom_key(domain, kind, custom)
+
+
+def custom_key(domain: str, kind: str, custom: Collection[str]) -> str | None:
+    """The most specific of the user's keys that means a type of node."""
+    return next((key for key in (f"{domain or 'ai.onnx'}::{kind}", f"{domain}::{kind}", kind) if key in custom), None)
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,12 @@ class Input:
     dtype: DType | None
     #: A dynamic dimension is its symbol, or "?". None if not even the rank is given.
     dimensions: tuple[int | str, ...] | None
+
+    def allows(self, shape: tuple[int, ...]) -> bool:
+        if self.dimensions is None or self.dimensions == shape:
+            return True
+        pairs = zip(self.dimensions, shape, strict=False)
+        return len(shape) == len(self.dimensions) and all(isinstance(own, str) or own == size for own, size in pairs)
 
 
 @dataclass(frozen=True)

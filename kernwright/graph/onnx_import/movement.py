@@ -1,6 +1,7 @@
-"""Operators that move, select or resample values."""
+"""Operators that rearrange, cut or pad a tensor. Most of them only make a view."""
 
 import math
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
@@ -10,10 +11,7 @@ from kernwright.core.errors import UnsupportedError, invalid
 from kernwright.graph.ir import Value
 from kernwright.graph.onnx_import.builder import Builder
 from kernwright.graph.onnx_import.converters import Fixed, checked_axes, checked_axis, converts, integers
-from kernwright.graph.onnx_import.tensors import element_type
-
-#: Each index of a Gather that is not evenly spaced costs a slice.
-_MOST_SLICES = 64
+from kernwright.graph.onnx_import.indexing import gather
 
 
 @converts("Identity")
@@ -22,20 +20,10 @@ def _identity(build: Builder, x: Value) -> Value:
 
 
 @converts("Dropout")
-def _dropout(build: Builder, x: Value, ratio: Any = None, training_mode: Fixed = None, *, seed: int = 0) -> Value:
+def _dropout(build: Builder, x: Value, ratio: Any = None, training_mode: Fixed = None, *, seed: int = 0) -> list[Value]:
     if training_mode:
         raise UnsupportedError("training_mode is not supported")
-    return x
-
-
-@converts("Cast")
-def _cast(build: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    return build.cast(x, element_type(to))
-
-
-@converts("CastLike")
-def _cast_like(build: Builder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return build.cast(x, like.dtype)
+    return [x, build.expand(build.constant(True), x.shape)]
 
 
 @converts("Reshape")
@@ -103,23 +91,17 @@ def _slice(build: Builder, x: Value, starts: Fixed, ends: Fixed, axes: Fixed = N
     return build.slice(x, ranges)
 
 
-@converts("Gather")
-def _gather(build: Builder, x: Value, indices: Fixed, *, axis: int = 0) -> Value:
-    axis = checked_axis(axis, len(x.shape))
-    extent, shape = x.shape[axis], (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    if indices.size and not -extent <= indices.min() <= indices.max() < extent:
-        raise invalid("indices", indices, f"those of an axis of {extent}")
-    if (data := x.data) is not None:
-        return build.fold(shape, x.dtype, lambda: data.take(indices, axis))
-    picked = indices.ravel() % extent
-    gaps = np.unique(np.diff(picked))
-    if len(gaps) == 1 and gaps[0]:
-        runs = [range(picked[0], picked[-1] + gaps[0], gaps[0])]
-    elif len(picked) <= _MOST_SLICES:
-        runs = [range(index, index + 1) for index in integers(picked)] or [range(0)]
-    else:
-        raise UnsupportedError(f"more than {_MOST_SLICES} indices are supported only if they are evenly spaced")
-    return build.reshape(build.concat([build.slice(x, {axis: run}) for run in runs], axis), shape)
+@converts("Expand")
+def _expand(build: Builder, x: Value, shape: Fixed) -> Value:
+    return build.expand(x, integers(shape))
+
+
+@converts("Tile")
+def _tile(build: Builder, x: Value, repeats: Fixed) -> Value:
+    pairs = list(zip(integers(repeats), x.shape, strict=True))
+    spread = build.reshape(x, [own for extent in x.shape for own in (1, extent)])
+    repeated = build.expand(spread, [own for pair in pairs for own in pair])
+    return build.reshape(repeated, [count * extent for count, extent in pairs])
 
 
 @converts("Pad")
@@ -130,7 +112,7 @@ def _pad(
     value: Fixed = None,
     axes: Fixed = None,
     *,
-    mode: Literal["constant", "reflect", "edge"] = "constant",
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Value:
     rank, pads = len(x.shape), integers(pads)
     axes = checked_axes(axes, rank) or range(rank)
@@ -141,10 +123,25 @@ def _pad(
     # Negative padding crops. A border that is copied comes from what is left, and a constant one may itself be cropped.
     if mode != "constant":
         x = _cropped(build, x, sides)
+    if mode == "wrap":
+        return _wrapped(build, x, before, after)
     if any(before + after):
         fill = np.asarray(value).item() if mode == "constant" and value is not None and np.size(value) else 0
         x = build.call("pad", {"x": x}, before=before, after=after, mode=mode, value=fill)
     return _cropped(build, x, sides) if mode == "constant" else x
+
+
+def _wrapped(build: Builder, x: Value, before: tuple[int, ...], after: tuple[int, ...]) -> Value:
+    for axis, extent in enumerate(x.shape):
+        if before[axis] or after[axis]:
+            ends = -before[axis], extent + after[axis]
+            indices = build.fold([ends[1] - ends[0]], np.int32, partial(_cycle, *ends, extent))
+            x = gather(build, x, indices, axis=axis)
+    return x
+
+
+def _cycle(start: int, stop: int, period: int) -> Any:
+    return np.arange(start, stop) % period
 
 
 def _cropped(build: Builder, x: Value, sides: dict[int, list[int]]) -> Value:
@@ -161,73 +158,3 @@ def _blocks(build: Builder, x: Value, *, blocksize: int, mode: Literal["DCR", "C
     if build.step.op == "SpaceToDepth":
         return build.call("reorg", {"x": x}, stride=blocksize, order=mode.lower())
     return build.call("depth_to_space", {"x": x}, block=blocksize, order=mode.lower())
-
-
-@converts("Upsample")
-def _upsample(build: Builder, x: Value, scales: Fixed, *, mode: Literal["nearest", "linear"] = "nearest") -> Value:
-    sizes, factors = _scaled(x, dict(zip(range(len(x.shape)), np.ravel(scales), strict=True)))
-    shrinks = min(factors) < 1
-    if mode == "nearest" and shrinks and max(factors) > 1:
-        raise UnsupportedError("shrinking one axis while enlarging another is supported from opset 11")
-    return _resample(build, x, sizes, factors, mode, "asymmetric", "ceil" if shrinks else "floor")
-
-
-@converts("Resize")
-def _resize(
-    build: Builder,
-    x: Value,
-    roi: Fixed = None,
-    scales: Fixed = None,
-    sizes: Fixed = None,
-    *,
-    antialias: Literal[0] = 0,
-    axes: Any = None,
-    coordinate_transformation_mode: Literal[
-        "half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"
-    ] = "half_pixel",
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
-    mode: Literal["nearest", "linear"] = "nearest",
-    nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor",
-) -> Value:
-    if build.opset < 11:
-        # The first Resize is Upsample by another name, with the scales as its second input.
-        return _upsample(build, x, roi, mode=mode)
-    axes = checked_axes(axes, len(x.shape)) or range(len(x.shape))
-    if integers(sizes):
-        shape, factors = _sized(x, dict(zip(axes, integers(sizes), strict=True)), keep_aspect_ratio_policy)
-    else:
-        shape, factors = _scaled(x, dict(zip(axes, np.ravel(scales), strict=True)))
-    return _resample(build, x, shape, factors, mode, coordinate_transformation_mode, nearest_mode)
-
-
-def _scaled(x: Value, scales: dict[int, Any]) -> tuple[list[int], list[float]]:
-    """The output's shape and the scale of each axis. The product is in float32, as in onnxruntime."""
-    factors = [float(scales.get(axis, 1)) for axis in range(len(x.shape))]
-    if not all(0 < factor < 2**24 for factor in factors):
-        raise invalid("scales", factors, "positive numbers below 2**24")
-    return [int(np.float32(factor) * extent) for factor, extent in zip(factors, x.shape, strict=True)], factors
-
-
-def _sized(x: Value, sizes: dict[int, int], policy: str) -> tuple[list[int], list[float] | None]:
-    """The output's shape, and the scales where they are not just its ratio to the input's."""
-    if policy == "stretch":
-        return [sizes.get(axis, extent) for axis, extent in enumerate(x.shape)], None
-    common = (min if policy == "not_larger" else max)(size / x.shape[axis] for axis, size in sizes.items())
-    factors = [common if axis in sizes else 1.0 for axis in range(len(x.shape))]
-    return [int(factor * extent + 0.5) for factor, extent in zip(factors, x.shape, strict=True)], factors
-
-
-def _resample(
-    build: Builder, x: Value, shape: list[int], scales: list[float] | None, mode: str, coordinates: str, rounding: str
-) -> Value:
-    if tuple(shape) == x.shape:
-        return x
-    if tuple(shape[:-2]) != x.shape[:-2] or any(scale != 1 for scale in (scales or [])[:-2]):
-        raise UnsupportedError("only the last two axes can be resized")
-    planes = x.shape if len(x.shape) == 4 else (1, math.prod(x.shape[:-2]), *(1, *x.shape)[-2:])
-    params = {"size": (1, *shape)[-2:], "scales": (1.0, *scales)[-2:] if scales else None, "rounding": rounding}
-    y = build.call("resize", {"x": build.reshape(x, planes)}, mode=mode, coordinates=coordinates, **params)
-    return build.reshape(y, shape)

@@ -33,11 +33,13 @@ def element_type(code: int) -> DType:
     return dtype
 
 
-def read_tensor(tensor: Any, folder: Path) -> HostArray:
+def read_tensor(tensor: Any, folder: Path | None) -> HostArray:
     dtype = element_type(tensor.data_type)
     if min(tensor.dims, default=0) < 0:
         raise invalid(f"the shape of the weights {tensor.name!r}", tuple(tensor.dims), "no negative extent")
     if tensor.data_location == tensor.EXTERNAL:
+        if folder is None:
+            raise InvalidArgumentError(f"the weights {tensor.name!r} are in a file of their own; give the model's path")
         # A copy, since the model would hold on to every byte that was put into its own tensor.
         data = _external_bytes(tensor, math.prod(tensor.dims) * dtype.itemsize, folder)
         tensor = type(tensor)(name=text(tensor.name), dims=tensor.dims, data_type=tensor.data_type, raw_data=data)

@@ -1,133 +1,155 @@
-"""Constant scales and shifts, and how the layer before one takes it over."""
+"""Folds constant scales and shifts into the weights before them, and zero padding into the convolution after it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from kernwright.core.dtypes import F32, DType, HostArray
-from kernwright.graph.ir import Node, Value
+from kernwright.core.expression import CONSTANT, LOAD, Expr, load, loads_of
+from kernwright.graph.computes import compute_node, pulled_back
+from kernwright.graph.ir import Call, Compute, Graph, Node, Tensor, Value
+
+#: Scaled weights are rounded anew, each by its own error. Where a bias this large cancels their sum, that shows.
+_LARGEST_SCALED_BIAS = 128
 
 
-class Affine(NamedTuple):
+class _Affine(NamedTuple):
     """`x * scale + shift`, by NumPy's broadcasting."""
 
-    x: Value
     scale: HostArray
     shift: HostArray
 
 
-def affine_of(node: Node) -> Affine | None:
-    """What a node computes before its activation, if that is a constant scale and shift."""
+class _Weights(NamedTuple):
+    """The names of a product's constants, and the axis of the output's channels in the weights and in the output."""
+
+    weights: str
+    bias: str
+    weights_axis: int
+    output_axis: int
+
+
+def fold(graph: Graph, dtype: DType | None) -> Graph:
+    """`dtype` is what the weights will be stored as, where it is not their own type."""
+    sole, calls, nodes = graph.sole_readers(), dict[Tensor, Call](), list[Node]()
+    writers = graph.writers()
+    for node in graph.nodes:
+        earlier = next((calls[tensor] for tensor in node.reads if tensor in calls), None)
+        if earlier and isinstance(node, Call) and node.op.name == "conv2d" and earlier.op.name == "pad":
+            node = _padded(node, earlier) or node
+        elif _has_company(node, writers, sole):
+            node = _spelled_out(node) or node
+        if earlier and earlier.writes[0] in sole and isinstance(node, Compute):
+            node = _folded(earlier, node, dtype) or node
+        if isinstance(node, Call):
+            calls[node.writes[0]] = node
+        nodes.append(node)
+    return graph.with_nodes(nodes)
+
+
+def _has_company(node: Node, writers: Mapping[Tensor, Node], sole: Mapping[Tensor, Node]) -> bool:
+    """Whether it could share a kernel with the node before it, or with one after it that reads another tensor."""
+    before = next((writers.get(tensor) for tensor in node.reads if tensor in sole and tensor.data is None), None)
+    after = sole.get(node.writes[0])
+    if isinstance(before, Compute) or (isinstance(before, Call) and before.op.takes_epilogue):
+        return True
+    return isinstance(after, Compute) and sum(tensor.data is None for tensor in after.reads) > 1
+
+
+def _padded(conv: Call, pad: Call) -> Call | None:
+    before, after, x = pad.params["before"], pad.params["after"], conv.inputs["x"]
+    zeros = pad.params["mode"] == "constant" and pad.params["value"] == 0
+    if not zeros or x != pad.outputs[0] or any((*before[:2], *after[:2])):
+        return None
+    more = (before[2], after[2], before[3], after[3])
+    padding = tuple(own + other for own, other in zip(conv.params["padding"], more, strict=True))
+    return replace(conv, inputs={**conv.inputs, "x": pad.inputs["x"]}, params={**conv.params, "padding": padding})
+
+
+def _spelled_out(node: Node) -> Compute | None:
+    """A batch norm as an expression, which can be folded, or failing that become an epilogue."""
+    if not isinstance(node, Call) or node.op.name != "batch_norm":
+        return None
+    known = {name: value.data.astype(np.float64) for name, value in node.inputs.items() if value.is_constant}
+    if known.keys() != {"mean", "var", "gamma", "beta"}:
+        return None
     with np.errstate(all="ignore"):
-        affine = _of_batch_norm(node) if node.op == "batch_norm" else _of_elementwise(node)
-    if affine and affine.x.shape == node.output.shape and all(np.isfinite(part).all() for part in affine[1:]):
-        return affine
-    return None
+        known["scale"] = known["gamma"] / np.sqrt(known["var"] + node.params["epsilon"])
+        arrays = {name: known[name].astype(F32)[:, None, None] for name in ("mean", "scale", "beta")}
+    inputs = {name: Value.constant(node.name, own).expanded(node.outputs[0].shape) for name, own in arrays.items()}
+    result = (load("x") - load("mean")) * load("scale") + load("beta")
+    return compute_node(node.names, {**inputs, "x": node.inputs["x"]}, {node.outputs[0]: result})
 
 
-def folded(node: Node, affine: Affine) -> Node | None:
-    """A node without an activation, changed so that its result is scaled and shifted."""
-    if node.op not in _FOLDS:
+def _weights_of(call: Call) -> _Weights | None:
+    names = {
+        "conv2d": _Weights("weights", "bias", 0, 1),
+        "batch_norm": _Weights("gamma", "beta", 0, 1),
+        "gemm": _Weights("b", "c", -2 if call.params.get("trans_b") else -1, -1),
+    }.get(call.op.name)
+    constant = names and all(call.inputs[name].is_constant for name in names[:2] if name in call.inputs)
+    return names if constant else None
+
+
+def _folded(call: Call, later: Compute, dtype: DType | None) -> Call | None:
+    names, found = _weights_of(call), pulled_back(later, call.outputs[0])
+    if names is None or found is None or later.outputs[0].dtype != call.outputs[0].dtype:
         return None
-    if (affine.scale == 1).all() and not affine.shift.any():
-        return node
-    try:
-        with np.errstate(over="raise"):
-            return _FOLDS[node.op](node, affine)
-    except FloatingPointError:
+    own, moved = found
+    others = {name: value.collapsed() for name, value in moved.inputs.items() if name != own}
+    channels = call.outputs[0].shape[names.output_axis]
+    if not all(value.is_constant and value.map.size == value.shape[names.output_axis] for value in others.values()):
         return None
-
-
-def _of_batch_norm(node: Node) -> Affine | None:
-    known = _constants(node, "mean", "var", "gamma", "beta")
-    if known is None:
+    with np.errstate(all="ignore"):
+        affine = _affine(later.results[0], {name: value.data.reshape(-1) for name, value in others.items()})
+        constants = affine and _scaled(call, names, _Affine(*(np.broadcast_to(own, channels) for own in affine)), dtype)
+    if not constants:
         return None
-    scale = known.get("gamma", 1) / np.sqrt(known["var"] + node.params.get("epsilon", 1e-5))
-    shift = known.get("beta", 0) - known["mean"] * scale
-    return Affine(node.inputs["x"], scale[:, None, None], shift[:, None, None])
+    params = {**call.params, "beta": 1.0} if "beta" in call.params else call.params
+    inputs = {**call.inputs, **constants}
+    return replace(call, names=(*call.names, *later.names), inputs=inputs, outputs=moved.outputs, params=params)
 
 
-def _of_elementwise(node: Node) -> Affine | None:
-    if node.op != "elementwise":
+def _affine(node: Expr, constants: Mapping[str, HostArray]) -> _Affine | None:
+    """An expression as a scale and a shift of its one operand that is no constant."""
+    one, zero = np.ones(1), np.zeros(1)
+    if node.function == LOAD and node.value not in constants:
+        return _Affine(one, zero)
+    if node.function in (LOAD, CONSTANT):
+        return _Affine(zero, one * (constants[node.value] if node.function == LOAD else node.value))
+    if node.function not in ("add", "sub", "mul", "div") or node.dtype != F32:
         return None
-    function, a, b = node.params["function"], node.inputs["a"], node.inputs.get("b")
-    one, zero = np.ones(()), np.zeros(())
-    if function == "identity":
-        x, parts = a, {function: (one, zero)}
-    elif b is not None and b.data is not None:
-        k = b.data.astype(np.float64)
-        x, parts = a, {"add": (one, k), "sub": (one, -k), "mul": (k, zero), "div": (1 / k, zero)}
-    elif b is not None and a.data is not None:
-        k = a.data.astype(np.float64)
-        x, parts = b, {"add": (one, k), "sub": (-one, k), "mul": (k, zero)}
-    else:
+    a, b = (_affine(operand, constants) for operand in node.operands)
+    a_is_constant, b_is_constant = (loads_of([operand]).keys() <= constants.keys() for operand in node.operands)
+    if a is None or b is None:
         return None
-    if function not in parts:
+    if node.function in ("add", "sub"):
+        sign = 1 if node.function == "add" else -1
+        return _Affine(a.scale + sign * b.scale, a.shift + sign * b.shift)
+    if b_is_constant:
+        factor = b.shift if node.function == "mul" else 1 / b.shift
+        return _Affine(a.scale * factor, a.shift * factor)
+    return _Affine(b.scale * a.shift, b.shift * a.shift) if a_is_constant and node.function == "mul" else None
+
+
+def _scaled(call: Call, names: _Weights, affine: _Affine, dtype: DType | None) -> dict[str, Value] | None:
+    """The product's new constants, or None where they would lose precision."""
+    weights, old_bias = call.inputs[names.weights], call.inputs.get(names.bias)
+    bias = (old_bias.data * np.float64(call.params.get("beta", 1)) if old_bias else 0) * affine.scale + affine.shift
+    constants = {names.bias: Value.constant(f"the bias of {call.name}", bias, F32)}
+    if not np.isfinite(constants[names.bias].data).all():
         return None
-    (scale, shift), after = parts[function], node.params.get("scale", 1.0)
-    return Affine(x, np.asarray(scale * after), np.asarray(shift * after + node.params.get("shift", 0.0)))
-
-
-def _constants(node: Node, *names: str) -> dict[str, HostArray] | None:
-    """Those of the named inputs that the node has, or None unless they are all constant."""
-    given = {name: node.inputs[name].data for name in names if name in node.inputs}
-    known = {name: data.astype(np.float64) for name, data in given.items() if data is not None}
-    return known if len(known) == len(given) else None
-
-
-def _along(affine: Affine, axis: int) -> tuple[HostArray, HostArray] | None:
-    """One scale and one shift for each position on an axis, counted from the end, if they vary along no other."""
-    parts = affine[1:]
-    if any(part.size != (part.shape[axis] if part.ndim >= -axis else 1) for part in parts):
+    if (affine.scale == 1).all():
+        return constants
+    by_channel = np.moveaxis(weights.data, names.weights_axis, -1)
+    largest = np.abs(by_channel).max(tuple(range(by_channel.ndim - 1)), initial=0).astype(np.float64)
+    scaled = largest * np.abs(affine.scale)
+    limits = np.finfo(min(weights.dtype, dtype or weights.dtype, key=lambda own: own.itemsize))
+    # A channel's typical weight is several times smaller than its largest.
+    turns_subnormal = (scaled > 0) & (scaled < np.minimum(largest, 8 * float(limits.tiny)))
+    if turns_subnormal.any() or not (scaled <= limits.max).all() or (np.abs(bias) > _LARGEST_SCALED_BIAS).any():
         return None
-    scale, shift = (np.broadcast_to(part.reshape(-1), affine.x.shape[axis]) for part in parts)
-    return scale, shift
-
-
-def _with(node: Node, dtype: DType, **arrays: HostArray) -> Node:
-    values = {
-        name: Value(f"{name} of {node.name}", array.shape, dtype, array.astype(dtype)) for name, array in arrays.items()
-    }
-    return replace(node, inputs={**node.inputs, **values})
-
-
-def _into_conv(node: Node, affine: Affine) -> Node | None:
-    known, parts = _constants(node, "weights", "bias"), _along(affine, -3)
-    if known is None or parts is None or ("residual" in node.inputs and (affine.scale != 1).any()):
-        return None
-    scale, shift = parts
-    node = _with(node, node.output.dtype, weights=known["weights"] * scale[:, None, None, None])
-    return _with(node, F32, bias=known.get("bias", 0) * scale + shift)
-
-
-def _into_gemm(node: Node, affine: Affine) -> Node | None:
-    known, parts = _constants(node, "b", "c"), _along(affine, -1)
-    if known is None or parts is None:
-        return None
-    scale, shift = parts
-    node = _with(node, node.output.dtype, b=known["b"] * (scale[:, None] if node.params.get("trans_b") else scale))
-    beta = node.params.get("beta", 1.0)
-    node = _with(node, F32, c=(beta * known.get("c", 0) if beta else 0) * scale + shift)
-    return replace(node, params={**node.params, "beta": 1.0})
-
-
-def _into_batch_norm(node: Node, affine: Affine) -> Node | None:
-    known, parts = _constants(node, "gamma", "beta"), _along(affine, -3)
-    if known is None or parts is None:
-        return None
-    scale, shift = parts
-    return _with(node, F32, gamma=known.get("gamma", 1) * scale, beta=known.get("beta", 0) * scale + shift)
-
-
-def _into_elementwise(node: Node, affine: Affine) -> Node | None:
-    if affine.scale.size != 1 or affine.shift.size != 1:
-        return None
-    scale = node.params.get("scale", 1.0) * affine.scale.item()
-    shift = node.params.get("shift", 0.0) * affine.scale.item() + affine.shift.item()
-    if max(abs(scale), abs(shift)) > float(np.finfo(F32).max):
-        return None
-    return replace(node, params={**node.params, "scale": scale, "shift": shift})
-
-
-_FOLDS = {"conv2d": _into_conv, "gemm": _into_gemm, "batch_norm": _into_batch_norm, "elementwise": _into_elementwise}
+    data = np.moveaxis(by_channel * affine.scale, -1, names.weights_axis)
+    return {**constants, names.weights: Value.constant(weights.tensor.name, data, weights.dtype)}

@@ -1,165 +1,186 @@
-"""Rewrites a graph to take fewer launches: folds constants into weights, and fuses steps into their producers."""
+"""Joins nodes into layers. An expression moves into the kernel that reads its result, or that makes its input."""
 
-import itertools
-import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from kernwright.core.tensor import TensorSpec
-from kernwright.graph.ir import Graph, Node, Value
-from kernwright.graph.passes.folding import affine_of, folded
-from kernwright.operators import REGISTRY
-from kernwright.operators.common.activations import parse_activation
+import numpy as np
 
-#: Finds the node that made a value, provided that nothing else reads the value.
-Producer = Callable[[Value], Node | None]
+from kernwright.api.describing import signature_of
+from kernwright.core.dtypes import BOOL, F32
+from kernwright.core.epilogue import RESULT, split_activation
+from kernwright.core.expression import LOAD, Expr, load, loads_of, nodes_of, rewritten, select, substituted
+from kernwright.core.functions import FUNCTIONS
+from kernwright.graph.computes import compute_node, inlined, pulled_back
+from kernwright.graph.index_map import IndexMap
+from kernwright.graph.ir import Call, Compute, Concat, Graph, Node, Tensor, Value
+from kernwright.graph.passes.idioms import as_activation
+from kernwright.operators.common.activations import as_argument
+
+#: What one kernel may hold. Every tensor takes a binding, of which OpenGL ES drivers often have 16.
+_MOST_TENSORS, _MOST_STEPS = 13, 128
+#: An epilogue is repeated for each vector of a product's tile, and competes with that for registers.
+_MOST_EPILOGUE_OPERANDS, _MOST_EPILOGUE_STEPS = 4, 48
+#: Up to this many evaluations cost less than a launch does, however costly the function.
+_FEW_EVALUATIONS = 2**14
+
+#: Says whether a producer should move into a consumer, given its tensors that other nodes need too.
+Rule = Callable[[Compute, Compute, set[Tensor]], bool]
 
 
 def fuse(graph: Graph) -> Graph:
-    graph = _pruned(graph, (part for node in graph.nodes for part in _keeping_axes(_without_scalars(node))))
-    # A gate shows only once its own steps have merged, and then frees its input to merge in turn.
-    return _merged(_with_gates(_merged(_without_pads(graph))))
+    """Epilogues come before the wider rules, since they save a trip through memory where those only save a launch."""
+    graph = _with_epilogues(_merged(graph, _is_elementwise_step))
+    graph = _with_epilogues(_merged(_with_selects(graph), _is_worth_recomputing))
+    return _merged(graph, _is_read_once)
 
 
-def _pruned(graph: Graph, nodes: Iterable[Node]) -> Graph:
-    """The graph with these nodes, less those that no output depends on."""
-    needed, kept = set(graph.outputs.values()), []
-    for node in reversed(list(nodes)):
-        if node.output in needed:
-            needed.remove(node.output)
-            needed.update(node.inputs.values())
-            kept.append(node)
-    return replace(graph, nodes=tuple(reversed(kept)))
+def _reads(consumer: Compute, producer: Compute) -> list[Value]:
+    return [value for value in consumer.inputs.values() if value.tensor in producer.writes]
 
 
-def _without_scalars(node: Node) -> Node:
-    """Arithmetic with a constant number is a scale and a shift, which need no second input."""
-    if node.op != "elementwise" or (affine := affine_of(node)) is None:
-        return node
-    params = {"function": "identity", "activation": node.params.get("activation")}
-    return folded(replace(node, inputs={"a": affine.x}, params=params), affine) or node
+def _is_read_once(consumer: Compute, producer: Compute, shared: set[Tensor]) -> bool:
+    """Nothing is computed twice. What others need too becomes a further output, as in a residual add and its norm."""
+    reads = _reads(consumer, producer)
+    return bool(producer.axes) or (len(reads) == 1 and reads[0].inverse is not None)
 
 
-def _keeping_axes(node: Node) -> list[Node]:
-    """A mean keeps its axes, so that it can follow the layout, and a reshape drops them."""
-    if node.op != "reduce_mean" or node.params.get("keepdims", True):
-        return [node]
-    shape = node.inputs["x"].shape
-    axes = {axis % len(shape) for axis in node.params["axes"]}
-    kept = replace(node.output, shape=tuple(1 if axis in axes else extent for axis, extent in enumerate(shape)))
-    mean = replace(node, output=kept, params={**node.params, "keepdims": True})
-    return [mean, Node(node.name, "reshape", {"x": kept}, node.output)]
+def _is_elementwise_step(consumer: Compute, producer: Compute, shared: set[Tensor]) -> bool:
+    return not (shared or consumer.axes or producer.axes) and _is_read_once(consumer, producer, shared)
 
 
-def _without_pads(graph: Graph) -> Graph:
-    pads = {node.output: node for node in graph.nodes if node.op == "pad" and _is_zero_border(node)}
-    return _pruned(
-        graph,
-        (
-            _padded(node, pads[node.inputs["x"]]) if node.op == "conv2d" and node.inputs["x"] in pads else node
-            for node in graph.nodes
-        ),
-    )
+def _is_worth_recomputing(consumer: Compute, producer: Compute, shared: set[Tensor]) -> bool:
+    evaluations, steps = len(_reads(consumer, producer)) * consumer.size, nodes_of(producer.results)
+    if shared or producer.axes or evaluations <= producer.size:
+        return not shared
+    cheap = all(FUNCTIONS[step.function].is_cheap for step in steps if step.function in FUNCTIONS)
+    return evaluations <= _FEW_EVALUATIONS or (cheap and not _has_pairs(steps))
 
 
-def _is_zero_border(pad: Node) -> bool:
-    before, after = pad.params["before"], pad.params["after"]
-    zeros = pad.params.get("mode", "constant") == "constant" and pad.params.get("value", 0) == 0
-    return bool(zeros and len(before) == 4 and not any((*before[:2], *after[:2])) and min(*before, *after) >= 0)
+def _has_pairs(steps: Iterable[Expr]) -> bool:
+    """64-bit integers would cost a kernel its vectors."""
+    return any(step.dtype.itemsize == 8 for step in steps)
 
 
-def _padded(conv: Node, pad: Node) -> Node:
-    specs = {name: TensorSpec(value.shape, value.dtype) for name, value in conv.inputs.items()}
-    own = REGISTRY[conv.op].problem(**specs, **conv.params).params["padding"]
-    more = [pad.params[side][axis] for axis in (2, 3) for side in ("before", "after")]
-    padding = tuple(one + other for one, other in zip(own, more, strict=True))
-    return replace(conv, inputs={**conv.inputs, "x": pad.inputs["x"]}, params={**conv.params, "padding": padding})
-
-
-def _merged(graph: Graph) -> Graph:
-    """A merged node takes the place of the later of its two, where all of its inputs are ready."""
-    uses = Counter([*graph.outputs.values(), *(value for node in graph.nodes for value in node.inputs.values())])
-    made: dict[Value, Node] = {}
-
-    def producer(value: Value) -> Node | None:
-        return made.get(value) if uses[value] == 1 else None
-
-    for node in graph.nodes:
-        made[node.output] = _into_producer(node, producer) or _as_residual(node, producer) or node
-    return _pruned(graph, map(_free_if_idle, made.values()))
-
-
-def _into_producer(node: Node, producer: Producer) -> Node | None:
-    affine = affine_of(node)
-    earlier = affine and producer(affine.x)
-    if not affine or not earlier or earlier.params.get("activation") is not None:
-        return None
-    if (merged := folded(earlier, affine)) is None:
-        return None
-    return replace(merged, output=node.output, params={**merged.params, "activation": node.params.get("activation")})
-
-
-def _as_residual(node: Node, producer: Producer) -> Node | None:
-    if not _is_function(node, "add") or _scale_and_shift(node) != (1, 0):
-        return None
-    for own, other in itertools.permutations(node.inputs.values()):
-        earlier = producer(own)
-        slot = earlier and {"conv2d": "residual", "gemm": "c"}.get(earlier.op)
-        if not earlier or not slot or slot in earlier.inputs or earlier.params.get("activation") is not None:
+def _merged(graph: Graph, rule: Rule) -> Graph:
+    """From the last node back, each moves into the first that reads it, so the branches of a diamond meet in one."""
+    nodes = dict(enumerate(graph.nodes))
+    readers: defaultdict[Tensor, set[int]] = defaultdict(set)
+    for position, tensors in enumerate([*(node.reads for node in graph.nodes), _results(graph)]):
+        for tensor in tensors:
+            readers[tensor].add(position)
+    waiting = list(nodes)
+    while waiting:
+        producer = nodes.get(position := waiting.pop())
+        if not isinstance(producer, Compute):
             continue
-        if own.shape == other.shape:
-            params = {**earlier.params, "activation": node.params.get("activation")}
-            params.update({"beta": 1.0} if slot == "c" else {})
-            return replace(earlier, inputs={**earlier.inputs, slot: other}, output=node.output, params=params)
-    return None
+        first = min(reader for tensor in producer.writes for reader in readers[tensor])
+        consumer, shared = nodes.get(first), {tensor for tensor in producer.writes if readers[tensor] - {first}}
+        if not isinstance(consumer, Compute) or consumer.needs_stored_inputs or not rule(consumer, producer, shared):
+            continue
+        joined = inlined(consumer, producer, shared)
+        if not joined or len(joined.inputs) + len(joined.outputs) > _MOST_TENSORS or _steps(joined) > _MOST_STEPS:
+            continue
+        for tensor in producer.writes:
+            readers[tensor].discard(first)
+        for tensor in producer.reads:
+            readers[tensor] = readers[tensor] - {position} | {first}
+        del nodes[position]
+        nodes[first] = replace(joined, results=tuple(rewritten(joined.results, as_activation)))
+        # With a reduction in it, it may now fit into a reader that it did not fit before.
+        waiting.append(first)
+    return replace(graph, nodes=tuple(nodes.values()))
 
 
-def _free_if_idle(node: Node) -> Node:
-    scale, shift = _scale_and_shift(node)
-    if _is_function(node, "identity") and node.params.get("activation") is None and _near(scale, 1) and shift == 0:
-        return Node(node.name, "reshape", {"x": node.inputs["a"]}, node.output)
-    return node
+def _results(graph: Graph) -> list[Tensor]:
+    return [value.tensor for value in graph.outputs.values()]
 
 
-def _with_gates(graph: Graph) -> Graph:
-    gates = {node.output: node for node in graph.nodes if _is_function(node, "identity")}
-    return _pruned(graph, (part for node in graph.nodes for part in _gated(node, gates)))
+def _steps(node: Compute) -> int:
+    return len(nodes_of(node.results))
 
 
-def _gated(node: Node, gates: dict[Value, Node]) -> list[Node]:
-    """x * sigmoid(x) is silu, and x * hardsigmoid(x), however it is scaled, a multiple of hardswish."""
-    for x, other in itertools.permutations(node.inputs.values()) if _is_function(node, "mul") else ():
-        if other in gates and gates[other].inputs["a"] is x and (known := _gate_kind(gates[other])):
-            (scale, shift), (activation, factor) = _scale_and_shift(node), known
-            first = Node(node.name, node.op, {"a": x}, node.output, {"function": "identity", "activation": activation})
-            if _near(scale * factor, 1) and shift == 0 and node.params.get("activation") is None:
-                return [first]
-            between = replace(node.output, name="")
-            params = {**node.params, "function": "identity", "scale": scale * factor}
-            return [replace(first, output=between), replace(node, inputs={"a": between}, params=params)]
-    return [node]
+def _with_epilogues(graph: Graph) -> Graph:
+    """A call takes the place of the node that becomes its epilogue, where all of that one's inputs are ready."""
+    sole, calls, nodes = graph.sole_readers(), dict[Tensor, Call](), list[Node]()
+    for node in graph.nodes:
+        if isinstance(node, Compute) and not node.needs_stored_inputs:
+            options = (_with_epilogue(calls[own], node) for own in node.reads if own in calls and own in sole)
+            node = next(filter(None, options), node)
+        if isinstance(node, Call) and (node.op.takes_epilogue or _takes_activation(node)):
+            calls[node.writes[0]] = node
+        nodes.append(node)
+    return graph.with_nodes(nodes)
 
 
-def _gate_kind(gate: Node) -> tuple[str, float] | None:
-    activation, (scale, shift) = parse_activation(gate.params.get("activation")), _scale_and_shift(gate)
-    if activation is None:
+def _with_epilogue(call: Call, later: Compute) -> Call | None:
+    steps, found = nodes_of(later.results), pulled_back(later, call.outputs[0])
+    if not found or later.results[0].dtype != F32 or _has_pairs(steps):
         return None
-    if activation.kind == "sigmoid" and (scale, shift) == (1, 0):
-        return "silu", 1.0
-    if activation.low == 0 and activation.high and _near(shift, 3 * scale) and _near(activation.high, 6 * scale):
-        return "hardswish", activation.high
+    own, moved = found
+    if not call.op.takes_epilogue:
+        return _with_activation(call, later, moved)
+    # A product reads and writes by plain strides. Anything else would cost the copy that the epilogue is to save.
+    if not all(value.is_constant or value.map.is_plain for value in (*moved.inputs.values(), *moved.outputs)):
+        return None
+    inputs, loads = dict(call.inputs), {own: call.epilogue}
+    for name, value in moved.inputs.items():
+        if name != own:
+            if value.collapsed().map.repeats > 1:
+                return None
+            free = call.op.addend and call.op.addend not in inputs and call.outputs[0].shape == value.collapsed().shape
+            loads[name] = load(call.op.addend if free else f"operand{len(inputs)}", value.dtype)
+            inputs[loads[name].value] = value
+    [epilogue] = rewritten(substituted(later.results, loads), _result_first)
+    fused = replace(call, names=(*call.names, *later.names), inputs=inputs, outputs=moved.outputs, epilogue=epilogue)
+    small = len(fused.operands) <= _MOST_EPILOGUE_OPERANDS and len(nodes_of([epilogue])) <= _MOST_EPILOGUE_STEPS
+    return fused if small else None
+
+
+def _takes_activation(call: Call) -> bool:
+    return call.op.built_in and "activation" in signature_of(call.op).parameters and "activation" not in call.params
+
+
+def _with_activation(call: Call, later: Compute, moved: Node) -> Call | None:
+    inner, activation = split_activation(later.results[0])
+    if inner.function != LOAD or activation is None or moved.outputs[0].dtype != call.outputs[0].dtype:
+        return None
+    params = {**call.params, "activation": as_argument(activation)}
+    return replace(call, names=(*call.names, *later.names), outputs=moved.outputs, params=params)
+
+
+def _result_first(node: Expr) -> Expr | None:
+    """`residual + result` and `result + residual` are then one problem, the same that a call with a residual makes."""
+    if node.function == "add" and RESULT not in loads_of(node.operands[:1]):
+        return node.operands[1] + node.operands[0] if RESULT in loads_of(node.operands[1:]) else None
     return None
 
 
-def _is_function(node: Node, function: str) -> bool:
-    return node.op == "elementwise" and node.params["function"] == function
+def _with_selects(graph: Graph) -> Graph:
+    """Two halves that are joined only to be computed with, as in a rotary embedding, become a choice between them."""
+    writers, sole = graph.writers(), graph.sole_readers()
+
+    def needs_a_kernel(part: Value) -> bool:
+        return not (part.inverse and isinstance(writers.get(part.tensor), Call | Concat))
+
+    def converted(node: Node) -> Node:
+        if not isinstance(node, Concat) or not isinstance(sole.get(node.writes[0]), Compute):
+            return node
+        parts = list(node.inputs.values())
+        halves = len(parts) == 2 and parts[0].shape == parts[1].shape and all(map(needs_a_kernel, parts))
+        return (halves and _as_select(node)) or node
+
+    return replace(graph, nodes=tuple(map(converted, graph.nodes)))
 
 
-def _scale_and_shift(node: Node) -> tuple[float, float]:
-    return node.params.get("scale", 1.0), node.params.get("shift", 0.0)
+def _as_select(concat: Concat) -> Compute | None:
+    axis, (first, second) = concat.axis, concat.inputs.values()
+    shape = (*first.shape[:axis], 2, *first.shape[axis:])
 
+    def in_both_halves(part: Value) -> Value:
+        return Value(part.tensor, IndexMap(part.map.offset, (*part.map.axes[:axis], ((2, 0),), *part.map.axes[axis:])))
 
-def _near(value: float, wanted: float) -> bool:
-    """Models hold 1/6 as a float32."""
-    return math.isclose(value, wanted, rel_tol=2e-7)
+    is_first = Value.constant(concat.name, np.reshape([True, False], (2, *[1] * (len(shape) - axis - 1))))
+    inputs = {"is_first": is_first.expanded(shape), "first": in_both_halves(first), "second": in_both_halves(second)}
+    choice = select(load("is_first", BOOL), load("first", first.dtype), load("second", first.dtype))
+    return compute_node(concat.names, inputs, {Value(concat.writes[0], IndexMap.dense(shape)): choice})

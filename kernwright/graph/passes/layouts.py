@@ -9,6 +9,10 @@ from kernwright.core.problem import Problem
 from kernwright.graph.choices import records_of
 from kernwright.graph.passes.lowering import Schedule
 
+#: A layout may cost a few copies of inputs and outputs. One that needs more does not suit the network, as NCHW does not
+#: suit convolutions between linear layers.
+_COPIES_AT_THE_ENDS = 3
+
 
 class Twins(NamedTuple):
     """A layer in each of two layouts."""
@@ -20,7 +24,7 @@ class Twins(NamedTuple):
 def twins_of(one: Schedule, other: Schedule) -> list[Twins]:
     """The layers that the layout matters to, in the order in which they run."""
     problems = {step.node: step.problem for step in other.steps if step.node}
-    pairs = (Twins(step.problem, problems[step.node]) for step in one.steps if step.node)
+    pairs = (Twins(step.problem, problems[step.node]) for step in one.steps if step.node and step.node in problems)
     return [pair for pair in pairs if pair.one != pair.other]
 
 
@@ -36,4 +40,6 @@ def remembered(schedules: Mapping[str, Schedule], device: DeviceInfo) -> Schedul
     if all(step.problem in records for step in (*one.steps, *other.steps)):
         return min(one, other, key=lambda own: sum(records[step.problem].seconds for step in own.steps))
     halves = any(step.problem.output.dtype == F16 for step in one.steps)
-    return schedules["NHWC" if halves or device.kind == "cpu" else "NCHW"]
+    guess = schedules["NHWC" if halves or device.kind == "cpu" else "NCHW"]
+    shortest = min(one, other, key=lambda own: len(own.steps))
+    return shortest if len(guess.steps) - len(shortest.steps) > _COPIES_AT_THE_ENDS else guess

@@ -1,25 +1,22 @@
-"""From a graph to problems over places in memory. What only rearranges a tensor becomes a view where it can."""
+"""From a graph to problems over places in memory. A tensor is copied only where no strides can show it as read."""
 
-import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from kernwright.api.describing import signature_of
 from kernwright.core.errors import InvalidArgumentError
-from kernwright.core.problem import OUTPUT, Problem
+from kernwright.core.expression import load
+from kernwright.core.problem import Problem
 from kernwright.core.tensor import TensorSpec
-from kernwright.graph.ir import Graph, Node, Value
+from kernwright.graph.computes import row_map
+from kernwright.graph.index_map import IndexMap, certain, common_shape
+from kernwright.graph.ir import Call, Compute, Concat, Graph, Node, Tensor, Value, shared_array
 from kernwright.graph.passes.places import Place, Storage
+from kernwright.graph.passes.problems import Posed, call_problem, fused_problem, public_problem
+from kernwright.graph.passes.wishes import Wishes, must_follow_layout, parts_of, takes_layout
 from kernwright.operators import REGISTRY
-
-_CHANNELS_LAST = (0, 2, 3, 1)
-#: These treat all axes alike, so they are given their tensors in memory order, where those are dense.
-_ANY_ORDER = ("elementwise", "cast", "pad", "softmax", "reduce_mean")
-#: An image of so few channels is read one element at a time in either layout, so a copy would gain nothing.
-_FEW_CHANNELS = 4
+from kernwright.operators.common.formulas import Formula
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +27,10 @@ class Step:
     problem: Problem
     #: By the problem's names for its tensors.
     places: Mapping[str, Place]
-    #: The node that it computes, and where the result is, in the model's order of axes. A copy has neither.
+    #: The node that it computes. A copy has none.
     node: Node | None = None
-    result: Place | None = None
+    #: The model's tensors that it leaves in memory, each in its own order of elements.
+    results: dict[Tensor, Place] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -47,181 +45,237 @@ def lower(graph: Graph, layout: str) -> Schedule:
     return _Lowering(graph, layout).schedule()
 
 
-def takes_layout(node: Node) -> bool:
-    return node.op in REGISTRY and "layout" in signature_of(REGISTRY[node.op]).parameters
-
-
 class _Lowering:
     def __init__(self, graph: Graph, layout: str) -> None:
         self._graph, self._layout = graph, layout
-        self._channels_last = _images(graph) if layout == "NHWC" else set()
-        self._places: dict[Value, Place] = {}
-        #: Where a later concat, or the caller, would like to find a value.
-        self._wishes: dict[Value, Place] = {}
-        self._weights: dict[tuple[Value, tuple[int, ...]], Place] = {}
+        self._inputs = tuple(Storage("input", TensorSpec(tensor.shape, tensor.dtype)) for tensor in graph.inputs)
+        self._outputs = tuple(Storage("output", value.spec) for value in graph.outputs.values())
+        self._wishes = Wishes(graph, layout, self._outputs)
+        #: Each map takes the tensor's elements in C order, whatever shape it has.
+        self._places = dict(zip(graph.inputs, map(Place.of, self._inputs), strict=True))
+        self._weights: dict[Value, Place] = {}
         self._copies: set[tuple[Place, Place]] = set()
-        self._reordered: dict[Value, Place] = {}
+        self._reordered: dict[tuple[Place, tuple[int, ...]], Place] = {}
         self._steps: list[Step] = []
+        self._name = ""
 
     def schedule(self) -> Schedule:
-        graph = self._graph
-        inputs = tuple(Storage("input", TensorSpec(value.shape, value.dtype)) for value in graph.inputs)
-        outputs = tuple(Storage("output", TensorSpec(value.shape, value.dtype)) for value in graph.outputs.values())
-        self._places.update(zip(graph.inputs, map(Place.of, inputs), strict=True))
-        for value, storage in zip(graph.outputs.values(), outputs, strict=True):
-            self._wish(value, Place.of(storage))
-        for node in reversed(graph.nodes):
-            self._pass_wish_back(node)
-        for node in graph.nodes:
-            self._places[node.output] = self._lowered(node)
-        for (name, value), storage in zip(graph.outputs.items(), outputs, strict=True):
-            self._copy(name, self._place(value), Place.of(storage))
-        return Schedule(self._layout, inputs, outputs, tuple(self._steps))
+        for node in self._graph.nodes:
+            self._name = node.name
+            try:
+                self._lower(node)
+            except InvalidArgumentError as error:
+                raise type(error)(f"the layer {node.name!r}: {error}") from None
+        for (name, value), storage in zip(self._graph.outputs.items(), self._outputs, strict=True):
+            self._name = name
+            self._copy(self._place(value), Place.of(storage))
+        return Schedule(self._layout, self._inputs, self._outputs, tuple(self._steps))
 
-    def _order(self, value: Value) -> tuple[int, ...]:
-        return _CHANNELS_LAST if value in self._channels_last else tuple(range(len(value.shape)))
+    def _lower(self, node: Node) -> None:
+        if isinstance(node, Call):
+            self._call(node)
+        elif isinstance(node, Concat):
+            whole = self._wishes.of(node.outputs[0])
+            assert whole is not None
+            for value, part in parts_of(node, whole):
+                self._copy(self._place(value), part)
+            self._places[node.writes[0]] = whole
+        elif isinstance(node, Compute) and not (node.is_copy and self._alias(node)):
+            self._compute(node)
 
-    def _wish(self, value: Value, place: Place | None) -> None:
-        """A kernel that stored across its own layout would lose more than a copy costs."""
-        if place is not None and place.lies_in(self._order(value)):
-            self._wishes.setdefault(value, place)
+    def _add(self, posed: Posed, node: Node, written: Sequence[Place]) -> None:
+        """`written` has the shapes of the node's outputs."""
+        for value, place in zip(node.outputs, written, strict=True):
+            back = certain(value.collapsed().inverse)
+            self._places[value.tensor] = Place(place.storage, certain(place.map.collapsed().seen_through(back)))
+        self._steps.append(Step(node.name, *posed, node, {tensor: self._places[tensor] for tensor in node.writes}))
 
-    def _home(self, value: Value) -> Place:
-        return self._wishes.get(value) or Place.fresh(value.shape, value.dtype, self._order(value))
+    # Reading
 
-    def _pass_wish_back(self, node: Node) -> None:
-        if node.op == "reshape" and node.output in self._wishes:
-            self._wish(node.inputs["x"], self._wishes[node.output].reshaped(node.inputs["x"].shape))
-        elif node.op == "concat":
-            whole = self._wishes.get(node.output) or self._side_by_side(node) or self._home(node.output)
-            self._wishes[node.output] = whole
-            for value, part in _parts(node, whole):
-                self._wish(value, part)
+    def _place(self, value: Value) -> Place:
+        if value.is_constant:
+            return self._constant(value)
+        return self._places[value.tensor].seen_through(value.map) or self._in_c_order(value)
 
-    def _side_by_side(self, node: Node) -> Place | None:
-        """The place of a concat whose parts a later one has already put next to each other, as in a dense block."""
-        first, *others = (self._wishes.get(value) for value in node.inputs.values())
-        if first is None:
-            return None
-        axis, strides = node.params["axis"], list(first.strides)
-        if others and others[0] is not None and first.shape[axis] == 1:
-            strides[axis] = others[0].offset - first.offset
-        whole = first.seen_as(node.output.shape, strides)
-        fits = strides[axis] > 0 and all(self._wishes.get(value) == part for value, part in _parts(node, whole))
-        return whole if fits else None
+    def _in_c_order(self, value: Value) -> Place:
+        """A view of a tensor that lies in C order needs no more runs than the view itself has."""
+        whole = self._places[value.tensor]
+        return Place((whole if whole.map.is_dense else self._in_order(whole)).storage, value.map)
 
-    def _place(self, value: Value, order: Sequence[int] | None = None) -> Place:
-        """With its axes in this order, after broadcasting has added any. A constant is stored that way."""
-        order = tuple(range(len(value.shape)) if order is None else order)
-        if value.data is None:
-            return self._places[value].widened(len(order)).permuted(order)
-        if (value, order) not in self._weights:
-            data = value.data.reshape((1,) * (len(order) - len(value.shape)) + value.shape).transpose(order)
-            storage = Storage("weights", TensorSpec(data.shape, value.dtype), np.asarray(data, value.dtype, order="C"))
-            self._weights[value, order] = Place.of(storage)
-        return self._weights[value, order]
+    def _in_order(self, source: Place, order: Sequence[int] | None = None) -> Place:
+        """A dense copy."""
+        key = source, tuple(range(len(source.map.axes)) if order is None else order)
+        if key not in self._reordered:
+            self._reordered[key] = Place.fresh(source.map.shape, source.dtype, order)
+            self._copy(source, self._reordered[key])
+        return self._reordered[key]
 
-    def _lowered(self, node: Node) -> Place:
-        if node.op == "reshape":
-            return self._reshaped(node)
-        if node.op == "transpose":
-            return self._place(node.inputs["x"]).permuted(node.params["axes"])
-        if node.op == "slice":
-            return _sliced(self._place(node.inputs["x"]), node.params)
-        whole = self._home(node.output)
-        if node.op == "concat":
-            for value, part in _parts(node, whole):
-                self._copy(node.name, self._place(value), part)
-        else:
-            self._compute(node, whole)
-        return whole
+    def _constant(self, value: Value, broadcasts: Sequence[int] | None = None) -> Place:
+        """Stored as it is seen, and once along the axes that may broadcast."""
+        stored = value.collapsed(broadcasts)
+        if stored not in self._weights:
+            data = shared_array(np.asarray(stored.data, order="C"))
+            self._weights[stored] = Place.of(Storage("weights", stored.spec, data))
+        place = self._weights[stored]
+        return Place(place.storage, place.map.expanded(value.shape))
 
-    def _reshaped(self, node: Node) -> Place:
-        source, output = self._place(node.inputs["x"]), node.output
-        if view := source.reshaped(output.shape):
-            return view
-        target = self._home(output)
-        if not target.reshaped(source.shape):
-            target = Place.fresh(output.shape, output.dtype, range(len(output.shape)))
-        self._copy(node.name, source, target.reshaped(source.shape) or target)
-        return target
+    # Copies
 
-    def _copy(self, name: str, source: Place, target: Place) -> None:
-        if source == target or 0 in source.shape or (source, target) in self._copies:
+    def _alias(self, copy: Compute) -> bool:
+        """The copy's result is its source, seen another way."""
+        [source], [tensor] = copy.inputs.values(), copy.writes
+        if source.is_constant or not (place := self._place(source).seen_through(copy.outputs[0].inverse)):
+            return False
+        self._places[tensor] = place
+        for step in (step for step in self._steps[-1:] if source.tensor in step.results):
+            step.results[tensor] = place
+        return True
+
+    def _copy(self, source: Place, target: Place) -> None:
+        if source == target or not source.map.size or (source, target) in self._copies:
             return
         self._copies.add((source, target))
-        places = {"x": source.permuted(source.order).widened(1), OUTPUT: target.permuted(target.order).widened(1)}
-        axes = tuple(map(source.order.index, target.order)) or (0,)
-        self._steps.append(Step(name, _problem("transpose", places, {"axes": axes}), places))
-
-    def _compute(self, node: Node, result: Place) -> None:
-        params, order = dict(node.params), None
-        if takes_layout(node):
-            order = self._order(node.output)
-            params["layout"] = "NHWC" if order == _CHANNELS_LAST else "NCHW"
-            places = {name: self._image(node, value, order) for name, value in node.inputs.items()}
+        shape = common_shape([source.map, target.map])
+        assert shape is not None, "every target is plain"
+        source, target = source.split(shape), target.split(shape)
+        if source.map.repeats > 1:
+            order = _completed(target.map.order, len(shape))
+            formula = Formula([load("x", source.dtype)], tuple(shape[axis] for axis in order))
+            posed: Posed | None = fused_problem(formula, {"x": source.permuted(order)}, [target.permuted(order)])
         else:
-            if node.op in _ANY_ORDER and self._order(node.output) == _CHANNELS_LAST:
-                order, params = _CHANNELS_LAST, _for_channels_last(node)
-            places = {name: self._place(value, order) for name, value in node.inputs.items()}
-        places[OUTPUT] = result if order is None else result.permuted(order)
-        try:
-            self._steps.append(Step(node.name, _problem(node.op, places, params), places, node, result))
-        except InvalidArgumentError as error:
-            raise type(error)(f"the layer {node.name!r} ({node.op}): {error}") from None
+            axes = tuple(map(source.map.order.index, target.map.order)) or (0,)
+            posed = call_problem(REGISTRY["transpose"], {"x": _as_stored(source)}, [_as_stored(target)], {"axes": axes})
+        assert posed is not None
+        self._steps.append(Step(self._name, *posed))
 
-    def _image(self, node: Node, value: Value, order: Sequence[int]) -> Place:
-        """A convolution reads each element many times, so for it an image in the wrong order is copied first."""
-        if len(value.shape) != len(order):
-            return self._place(value)
-        if node.op != "conv2d" or value.data is not None or value.shape[1] <= _FEW_CHANNELS:
-            return self._place(value, order)
-        place = self._place(value)
-        if not place.lies_in(order):
-            target = self._reordered.setdefault(value, Place.fresh(value.shape, value.dtype, order))
-            self._copy(node.name, place, target)
-            place = target
-        return place.permuted(order)
+    # Calls
+
+    def _call(self, call: Call) -> None:
+        order, params = self._order_of(call), dict(call.params)
+        if takes_layout(call):
+            params["layout"] = self._layout
+        params.update({name: tuple(params[name][axis] for axis in order) for name in call.op.per_axis})
+        written = [self._target(call, value, _order_for(value, order)) for value in call.outputs]
+        outputs = [place.permuted(_order_for(value, order)) for value, place in zip(call.outputs, written, strict=True)]
+
+        def posed(may_broadcast: bool) -> Posed | None:
+            inputs = {
+                name: self._argument(call, name, _order_for(value, order), may_broadcast)
+                for name, value in call.inputs.items()
+            }
+            return call_problem(call.op, inputs, outputs, params, call.epilogue if call.has_epilogue else None)
+
+        found = posed(True) or posed(False)
+        assert found is not None
+        self._add(found, call, written)
+
+    def _order_of(self, call: Call) -> Sequence[int]:
+        """The order in which the operator gets the axes of its output, and of its inputs of that rank."""
+        if takes_layout(call) or (call.op.per_axis and self._wishes.is_image(call.outputs[0])):
+            return self._wishes.image_order
+        return range(len(call.outputs[0].shape))
+
+    def _target(self, call: Call, value: Value, order: Sequence[int]) -> Place:
+        """A kernel that stored across its own layout would lose more than a copy costs."""
+        own, wish = Place.fresh(value.shape, value.dtype, order), self._wishes.of(value)
+        if wish is None or not wish.map.is_plain or not wish.seen_through(value.inverse):
+            return own
+        fits = wish.map.order[-1:] == own.map.order[-1:] if call.op.takes_views else wish.map.is_dense
+        return wish if fits else own
+
+    def _argument(self, call: Call, name: str, order: Sequence[int], may_broadcast: bool) -> Place:
+        value = call.inputs[name].permuted(order)
+        every = range(len(order))
+        free = (
+            every if name in call.operands else every[call.op.broadcasts.get(name, slice(0))] if may_broadcast else ()
+        )
+        if value.is_constant:
+            return self._constant(value, free).collapsed(free)
+        place = self._place(value).collapsed(free)
+        usable = place.map.is_plain and place.map.repeats == 1 and (call.op.takes_views or place.map.is_dense)
+        if usable and (place.map.lies_in(every) or not must_follow_layout(call, name)):
+            return place
+        return self._in_order(place)
+
+    # Expressions
+
+    def _compute(self, node: Compute) -> None:
+        sources = {name: self._place(value) for name, value in node.inputs.items() if not value.is_constant}
+        if common_shape([node.outputs[0].map, *(place.map for place in sources.values())]) is None:
+            sources = {
+                name: place if place.map.is_plain else self._in_c_order(node.inputs[name])
+                for name, place in sources.items()
+            }
+        targets = self._wished_targets(node, sources)
+        shape = common_shape([node.outputs[0].map, *(place.map for place in (*sources.values(), *targets.values()))])
+        assert shape is not None
+        sources = {name: place.split(shape) for name, place in sources.items()}
+        stores = [certain(value.map.reshaped(shape)) for value in node.outputs]
+        order = _walk_order(stores[0], [place.map for place in sources.values()])
+        written = [
+            targets[value].split(shape) if value in targets else _fresh_like(store, value, order)
+            for value, store in zip(node.outputs, stores, strict=True)
+        ]
+        self._add(self._posed(node, sources, written, order), node, written)
+
+    def _wished_targets(self, node: Compute, sources: Mapping[str, Place]) -> dict[Value, Place]:
+        maps, targets = [node.outputs[0].map, *(place.map for place in sources.values())], {}
+        for value in node.outputs:
+            wish = self._wishes.of(value)
+            shape = common_shape([*maps, wish.map]) if wish else None
+            if not wish or shape is None or not wish.collapsed().seen_through(value.collapsed().inverse):
+                continue
+            # An elementwise kernel can transpose as it goes, where a row kernel would store lane by lane.
+            store, *reads = (certain(own.reshaped(shape)) for own in maps[: len(sources) + 1])
+            fastest = [axis for axis in _walk_order(store, reads) if shape[axis] > 1][-1:]
+            if not node.axes or value.map.repeats > 1 or wish.split(shape).map.order[-1:] == fastest:
+                targets[value] = wish
+                maps.append(wish.map)
+        return targets
+
+    def _posed(
+        self, node: Compute, sources: Mapping[str, Place], written: Sequence[Place], walk: Sequence[int]
+    ) -> Posed:
+        shape = written[0].map.shape
+        reduced = certain(row_map(node.shape, node.axes).reshaped(shape))
+
+        def in_order(order: Sequence[int]) -> tuple[Formula, dict[str, Place], list[Place]]:
+            def operand(name: str, value: Value) -> Place:
+                if name in sources:
+                    return sources[name].permuted(order)
+                return self._constant(Value(value.tensor, certain(value.map.reshaped(shape))).permuted(order))
+
+            rows = reduced.permuted(order)
+            inputs = {name: operand(name, value).collapsed() for name, value in node.inputs.items()}
+            outputs = [place.permuted(order).collapsed() for place in written]
+            return Formula(node.results, rows.shape, rows.repeated_axes), inputs, outputs
+
+        image = len(shape) == 4 and any(map(self._wishes.is_image, node.outputs))
+        usual = self._wishes.image_order if image else range(len(shape))
+        return public_problem(*in_order(usual)) or fused_problem(*in_order(walk))
 
 
-def _images(graph: Graph) -> set[Value]:
-    """The tensors that follow the layout: those of rank 4 from the first operator on images onward."""
-    reached, images = set[Value](), set[Value]()
-    for node in graph.nodes:
-        if takes_layout(node) or not reached.isdisjoint(node.inputs.values()):
-            reached.add(node.output)
-            if len(node.output.shape) == 4 and node.op != "gemm":
-                images.add(node.output)
-    return images
+def _order_for(value: Value, order: Sequence[int]) -> Sequence[int]:
+    return order if len(order) == len(value.shape) else range(len(value.shape))
 
 
-def _problem(operator: str, places: Mapping[str, Place], params: Mapping[str, Any]) -> Problem:
-    op = REGISTRY[operator]
-    problem = op.problem(**{name: place.spec for name, place in places.items() if name != OUTPUT}, **params)
-    output = places[OUTPUT].spec
-    assert (problem.output.shape, problem.output.dtype) == (output.shape, output.dtype), (problem, output)
-    constants = (name for name in op.packable if name in problem.inputs and places[name].storage.role == "weights")
-    return replace(problem, output=output, constants=tuple(constants))
+def _completed(order: Sequence[int], rank: int) -> list[int]:
+    """With the axes of extent 1 in front."""
+    return [*(axis for axis in range(rank) if axis not in order), *order]
 
 
-def _parts(concat: Node, whole: Place) -> list[tuple[Value, Place]]:
-    axis, values = concat.params["axis"], list(concat.inputs.values())
-    edges = itertools.pairwise(itertools.accumulate((value.shape[axis] for value in values), initial=0))
-    return [(value, whole.cut(axis, range(*edge))) for value, edge in zip(values, edges, strict=True)]
+def _as_stored(place: Place) -> Place:
+    """Its axes in memory order, less those of extent 1, though one always remains."""
+    return place.permuted(place.map.order) if place.map.order else place.split((1,))
 
 
-def _sliced(place: Place, params: Mapping[str, Any]) -> Place:
-    for axis, bounds in enumerate(zip(params["starts"], params["stops"], params["steps"], strict=True)):
-        place = place.cut(axis, range(place.shape[axis])[slice(*bounds)])
-    return place
+def _walk_order(store: IndexMap, reads: Sequence[IndexMap]) -> list[int]:
+    """The memory order of the first input that is read in full, or else the output's own."""
+    guide = next((own for own in reads if own.repeats == 1), store)
+    return _completed(guide.order, len(store.axes))
 
 
-def _for_channels_last(node: Node) -> dict[str, Any]:
-    params = dict(node.params)
-    if node.op == "softmax":
-        params["axis"] = _CHANNELS_LAST.index(params.get("axis", -1) % 4)
-    elif node.op == "reduce_mean":
-        params["axes"] = tuple(sorted(_CHANNELS_LAST.index(axis % 4) for axis in params["axes"]))
-    elif node.op == "pad":
-        params.update({side: tuple(params[side][axis] for axis in _CHANNELS_LAST) for side in ("before", "after")})
-    return params
+def _fresh_like(store: IndexMap, value: Value, order: Sequence[int]) -> Place:
+    """New memory for a view that a node writes, which may repeat along the reduced axes."""
+    place = Place.fresh(store.collapsed().shape, value.dtype, order)
+    return Place(place.storage, place.map.expanded(store.shape))

@@ -1,12 +1,12 @@
 """Where a network's tensors lie: stretches of memory, and views of them."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from kernwright.core.dtypes import DType, HostArray
-from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec, dense_strides
+from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
+from kernwright.graph.index_map import IndexMap, certain
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,74 +19,45 @@ class Storage:
 
 
 class Place(NamedTuple):
-    """A view of a storage, counted in elements. An axis of one element has stride 0, so equal views compare equal."""
+    """A view of a storage, counted in elements."""
 
     storage: Storage
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    map: IndexMap
 
     @staticmethod
     def of(storage: Storage) -> "Place":
-        return Place(storage, 0, (), ()).seen_as(storage.spec.shape, storage.spec.strides)
+        return Place(storage, IndexMap.dense(storage.spec.shape))
 
     @staticmethod
-    def fresh(shape: Sequence[int], dtype: DType, order: Sequence[int]) -> "Place":
+    def fresh(shape: Sequence[int], dtype: DType, order: Sequence[int] | None = None) -> "Place":
         """New scratch memory, whose axes lie in this order."""
-        storage = Storage("scratch", TensorSpec([shape[axis] for axis in order], dtype))
-        return Place.of(storage).permuted([order.index(axis) for axis in range(len(shape))])
+        extents = shape if order is None else [shape[axis] for axis in order]
+        return Place(Storage("scratch", TensorSpec(extents, dtype)), IndexMap.dense(shape, order))
+
+    @property
+    def dtype(self) -> DType:
+        return self.storage.spec.dtype
 
     @property
     def start(self) -> int:
         """In bytes."""
-        return self.offset * self.storage.spec.itemsize
+        return self.map.offset * self.dtype.itemsize
 
     @property
     def spec(self) -> TensorSpec:
-        return TensorSpec(self.shape, self.storage.spec.dtype, self.strides, self.start % MAX_ALIGNMENT)
+        assert self.map.is_plain and self.map.repeats == 1
+        return TensorSpec(self.map.shape, self.dtype, self.map.strides, self.start % MAX_ALIGNMENT)
 
-    @property
-    def order(self) -> list[int]:
-        """The axes of more than one element, from the outermost in memory to the innermost."""
-        axes = (axis for axis, extent in enumerate(self.shape) if extent != 1)
-        return sorted(axes, key=lambda axis: -abs(self.strides[axis]))
+    def seen_through(self, view: IndexMap | None) -> "Place | None":
+        found = view and self.map.seen_through(view)
+        return found and Place(self.storage, found)
 
-    def lies_in(self, order: Sequence[int]) -> bool:
-        return self.order == [axis for axis in order if self.shape[axis] != 1]
-
-    def seen_as(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> "Place":
-        steps = tuple(stride * (extent != 1) for extent, stride in zip(shape, strides, strict=True))
-        return Place(self.storage, self.offset + shift, tuple(shape), steps)
+    def split(self, shape: Sequence[int]) -> "Place":
+        """In a shape that `common_shape` gave."""
+        return Place(self.storage, certain(self.map.reshaped(shape)))
 
     def permuted(self, axes: Sequence[int]) -> "Place":
-        return self.seen_as([self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes])
+        return Place(self.storage, self.map.permuted(axes))
 
-    def widened(self, rank: int) -> "Place":
-        """With leading axes of one element, as broadcasting adds them."""
-        more = rank - len(self.shape)
-        return self.seen_as((1,) * more + self.shape, (0,) * more + self.strides)
-
-    def cut(self, axis: int, part: range) -> "Place":
-        shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = len(part), strides[axis] * part.step
-        return self.seen_as(shape, strides, part.start * self.strides[axis] if part else 0)
-
-    def reshaped(self, shape: Sequence[int]) -> "Place | None":
-        """The same elements, in C order, under another shape. None if no strides can say that."""
-        if not math.prod(shape):
-            return self.seen_as(shape, dense_strides(shape))
-        runs: list[list[int]] = []
-        for extent, stride in zip(self.shape, self.strides, strict=True):
-            if runs and runs[-1][1] == extent * stride:
-                runs[-1] = [runs[-1][0] * extent, stride]
-            elif extent != 1:
-                runs.append([extent, stride])
-        strides, left, stride = [], 1, 0
-        for extent in reversed(shape):
-            if left == 1 and extent != 1:
-                left, stride = runs.pop()
-            if left % extent:
-                return None
-            strides.append(stride)
-            left, stride = left // extent, stride * extent
-        return self.seen_as(shape, strides[::-1])
+    def collapsed(self, axes: Sequence[int] | None = None) -> "Place":
+        return Place(self.storage, self.map.collapsed(axes))

@@ -1,87 +1,136 @@
 import numpy as np
 import pytest
 
-from kernwright import InvalidArgumentError
-from kernwright.graph.passes.fusion import fuse
-from kernwright.graph.passes.precision import converted
-from tests.graphs import Sketch, assert_same, evaluate, sample_input, small_network
-
-F16 = np.dtype("f2")
+from tests.graphs import Sketch, assert_like_onnxruntime, assert_same, random_graph
+from tests.networks import interpret, kernels_of, run_onnxruntime
 
 
-def hard_sigmoid(net, x, scale=1 / 6):
-    return net.act(x, ("clamp", 0, 1), scale=float(np.float32(scale)), shift=0.5)
+def kernels(net, *outputs):
+    """The plan's operators, once it has given onnxruntime's results."""
+    model = net.model(*outputs)
+    assert_same(interpret(model, net.inputs), run_onnxruntime(model, net.inputs))
+    return kernels_of(model, net.inputs)
 
 
 def spelled_out_hardswish(net, x):
-    gate = net.act(net.map("add", x, net.constant(3)), "relu6")
-    return net.map("div", net.map("mul", x, gate), net.constant(6))
+    return net("Div", net("Mul", x, net("Clip", net("Add", x, 3.0), 0.0, 6.0)), 6.0)
 
 
-def padded(net, before, **params):
-    return net.call("pad", net.x, before=before, after=(0, 0, 1, 2), **params)
+def spelled_out_gelu(net, x):
+    return net("Mul", net("Mul", x, net("Add", net("Erf", net("Div", x, 2**0.5)), 1.0)), 0.5)
 
 
-def dense(net, **params):
-    return net.call("gemm", net.reshape(net.x, 2, -1), (100, 100), **params)
+def spelled_out_layer_norm(net, x):
+    centred = net("Sub", x, net("ReduceMean", x, [-1]))
+    deviation = net("Sqrt", net("Add", net("ReduceMean", net("Pow", centred, 2.0), [-1]), 1e-5))
+    return net("Add", net("Mul", net("Div", centred, deviation), x.shape[-1:]), x.shape[-1:])
+
+
+def spelled_out_rms_norm(net, x):
+    scale = net("Reciprocal", net("Sqrt", net("Add", net("ReduceMean", net("Pow", x, 2.0), [-1]), 1e-6)))
+    return net("Mul", x.shape[-1:], net("Mul", x, scale))
+
+
+def spelled_out_group_norm(net, x):
+    groups = net("InstanceNormalization", net("Reshape", x, [0, 2, -1]), np.ones(2), np.zeros(2))
+    return net("Add", net("Mul", net("Reshape", groups, list(x.shape)), (4, 1, 1)), (4, 1, 1))
+
+
+def padded(net, before, *value):
+    return net("Pad", net.x, [*before, 0, 0, 1, 2], *value)
+
+
+def chain_of_ten(net, x):
+    for op in ("Tanh", "Neg", "Exp", "Sqrt", "Sigmoid"):
+        x = net("Mul", net(op, x), 0.5)
+    return x
 
 
 CASES = {
-    "batch norm": (lambda net, y: net.act(net.norm(y), "relu"), ["conv2d"]),
-    "per channel": (lambda net, y: net.map("sub", (4, 1, 1), net.map("mul", y, (1, 4, 1, 1))), ["conv2d"]),
-    "per column": (lambda net, y: net.map("mul", y, (5,)), ["conv2d", "elementwise"]),
-    "after an activation": (lambda net, y: net.norm(net.act(y, "relu")), ["conv2d", "batch_norm"]),
-    "into batch norm": (lambda net, y: net.act(net.map("mul", net.norm(net.x), (4, 1, 1)), "relu"), ["batch_norm"]),
-    "residual": (lambda net, y: net.act(net.map("add", net.x, net.norm(y)), "relu"), ["conv2d"]),
-    "later residual": (lambda net, y: net.map("add", y, net.act(net.x, "relu")), ["elementwise", "conv2d"]),
-    "scaled residual": (lambda net, y: net.norm(net.map("add", y, net.x)), ["conv2d", "batch_norm"]),
-    "added to itself": (lambda net, y: net.map("add", y, y), ["conv2d", "elementwise"]),
-    "read twice": (lambda net, y: net.map("sub", net.act(y, "relu"), y), ["conv2d", "elementwise", "elementwise"]),
-    "silu": (lambda net, y: net.map("mul", net.act(y, "sigmoid"), y), ["conv2d"]),
-    "hardswish": (lambda net, y: net.map("mul", y, hard_sigmoid(net, y)), ["conv2d"]),
-    "hardswish spelled out": (spelled_out_hardswish, ["conv2d"]),
-    "another slope": (
-        lambda net, y: net.map("mul", y, hard_sigmoid(net, y, 0.2)),
-        ["conv2d", "elementwise", "elementwise"],
-    ),
-    "hard sigmoid": (hard_sigmoid, ["conv2d"]),
-    "zero pad": (lambda net, y: net.conv(padded(net, (0, 0, 0, 1)), 4, 3, stride=2), ["conv2d"]),
-    "other pad": (lambda net, y: net.conv(padded(net, (0, 0, 1, 1), value=1), 4, 3), ["pad", "conv2d"]),
+    "batch norm": (lambda net, y: net("Relu", net.norm(y)), ["conv2d"]),
+    "per channel": (lambda net, y: net("Sub", (4, 1, 1), net("Mul", y, (1, 4, 1, 1))), ["conv2d"]),
+    "per column": (lambda net, y: net("Mul", y, (5,)), ["conv2d"]),
+    "after an activation": (lambda net, y: net.norm(net("Relu", y)), ["conv2d"]),
+    "batch norm alone": (lambda net, y: net("Relu", net.norm(net.x)), ["batch_norm"]),
+    "residual": (lambda net, y: net("Relu", net("Add", net.x, net.norm(y))), ["conv2d"]),
+    "scaled residual": (lambda net, y: net.norm(net("Add", y, net.x)), ["conv2d"]),
+    "read twice": (lambda net, y: net("Sub", net("Relu", y), y), ["conv2d"]),
+    "silu": (lambda net, y: net("Mul", net("Sigmoid", y), y), ["conv2d"]),
+    "hardswish": (spelled_out_hardswish, ["conv2d"]),
+    "gelu": (spelled_out_gelu, ["conv2d"]),
+    "through a reshape": (lambda net, y: net("Tanh", net("Flatten", y)), ["conv2d"]),
+    "zero pad": (lambda net, y: net.conv(padded(net, (0, 0, 0, 1)), 4, 3, strides=[2, 2]), ["conv2d"]),
+    "other pad": (lambda net, y: net.conv(padded(net, (0, 0, 1, 1), 1.0), 4, 3), ["pad", "conv2d"]),
     "channel pad": (lambda net, y: net.conv(padded(net, (0, 1, 0, 0)), 4, 3), ["pad", "conv2d"]),
-    "product": (
-        lambda net, y: net.act(net.map("add", net.map("mul", dense(net, trans_b=True), (100,)), (100,)), "relu"),
-        ["gemm"],
-    ),
-    "product's residual": (lambda net, y: net.map("add", dense(net, beta=0.0), net.reshape(net.x, 2, -1)), ["gemm"]),
+    "linear with gelu": (lambda net, y: spelled_out_gelu(net, net.linear(net.x, 7)), ["gemm"]),
+    "chain of ten": (lambda net, y: chain_of_ten(net, net.x), ["fused"]),
+    "through a transpose": (lambda net, y: net("Exp", net("Transpose", net("Tanh", net.x))), ["fused"]),
+    "layer norm": (lambda net, y: spelled_out_layer_norm(net, net.x), ["fused"]),
+    "rms norm": (lambda net, y: spelled_out_rms_norm(net, net.x), ["fused"]),
+    "group norm": (lambda net, y: net("Relu", spelled_out_group_norm(net, net.x)), ["fused"]),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_fusion_keeps_the_result_and_leaves_these_kernels(case):
-    (build, kernels), net = CASES[case], Sketch(2, 4, 5, 5)
-    graph = net.graph(build(net, net.conv(net.x, 4, 3)))
-    fused, x = fuse(graph), sample_input(graph)
-    assert [node.op for node in fused.nodes if node.op != "reshape"] == kernels
-    assert_same(evaluate(fused, x), evaluate(graph, x))
+    (build, wanted), net = CASES[case], Sketch(2, 4, 5, 5)
+    assert kernels(net, build(net, net.conv(net.x, 4, 3))) == wanted
 
 
 def test_an_output_is_not_fused_away():
     net = Sketch(1, 4, 3, 3)
     y = net.conv(net.x, 4)
-    graph = net.graph(y, net.act(y, "relu"))
-    assert_same(evaluate(fuse(graph), sample_input(graph)), evaluate(graph, sample_input(graph)))
+    assert kernels(net, y, net("Relu", y)) == ["conv2d", "elementwise"]
 
 
-def test_f16_converts_all_but_the_ends_and_the_biases():
-    graph = small_network()
-    halves, x = converted(fuse(graph), F16), sample_input(graph)
-    assert [node.op for node in halves.nodes].count("cast") == 3
-    conv = next(node for node in halves.nodes if node.op == "conv2d")
-    assert [value.dtype.name for value in conv.inputs.values()] == ["float16", "float16", "float32"]
-    assert_same(evaluate(halves, x), evaluate(graph, x), 5e-3)
+def test_a_sum_and_its_norm_are_two_outputs_of_one_kernel():
+    net = Sketch(3, 8)
+    total = net("Add", net.x, net.input(net.inputs["x"][::-1].copy()))
+    assert kernels(net, total, spelled_out_layer_norm(net, total)) == ["fused"]
 
 
-def test_a_constant_beyond_f16_is_refused():
-    net = Sketch(4)
-    with pytest.raises(InvalidArgumentError, match="beyond the range of f16"):
-        converted(net.graph(net.map("max", net.x, net.constant([1e9] * 4))), F16)
+def attention(net, x, mask):
+    def heads(perm):
+        return net("Transpose", net("Reshape", net.linear(x, 16), [2, 5, 4, 4]), perm=perm)
+
+    scores = net("Div", net("MatMul", heads((0, 2, 1, 3)), heads((0, 2, 3, 1))), 2.0)
+    y = net("MatMul", net("Softmax", mask(net, scores)), heads((0, 2, 1, 3)))
+    return net.linear(net("Reshape", net("Transpose", y, perm=(0, 2, 1, 3)), [2, 5, 16]), 16)
+
+
+MASKS = {
+    "none": lambda net, scores: scores,
+    "causal": lambda net, scores: net("Add", scores, np.triu(np.full((5, 5), -np.inf), 1)),
+    "filled": lambda net, scores: net("Where", np.tri(5, dtype=bool), scores, -1e9),
+    "given": lambda net, scores: net("Add", scores, net.input(np.float32([[[[0, 0, 0, -1e9, -1e9]]]] * 2))),
+}
+
+
+@pytest.mark.parametrize("norm", [spelled_out_layer_norm, spelled_out_rms_norm])
+@pytest.mark.parametrize("mask", MASKS)
+def test_a_pre_norm_block_is_seven_layers(mask, norm):
+    net = Sketch(2, 5, 16)
+    x = net("Add", net.x, attention(net, norm(net, net.x), MASKS[mask]))
+    y = net("Add", x, net.linear(spelled_out_gelu(net, net.linear(norm(net, x), 32)), 16))
+    assert kernels(net, y) == ["fused", "gemm", "attention", "gemm", "fused", "gemm", "gemm"]
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(100), *(pytest.param(range(at, at + 300), marks=pytest.mark.slow) for at in (100, 400, 700))]
+)
+def test_random_graphs_keep_their_results(seeds):
+    for seed in seeds:
+        model, inputs = random_graph(seed, steps=10 + seed % 3 * 5)
+        print(f"seed {seed}")
+        assert_like_onnxruntime(interpret(model, inputs, ("nchw", "nhwc")[seed % 2]), model, inputs)
+
+
+def test_random_graphs_would_show_a_small_error():
+    caught = 0
+    for seed in range(20):
+        model, inputs = random_graph(seed)
+        try:
+            assert_like_onnxruntime([y * np.float32(1.001) for y in interpret(model, inputs)], model, inputs)
+        except AssertionError:
+            caught += 1
+    assert caught >= 18

@@ -3,13 +3,13 @@ from kernwright.core.records import Record
 from kernwright.graph.network import Network
 from kernwright.store.database import Database
 from tests.examples import CPU, GPU
-from tests.graphs import Sketch
+from tests.graphs import Sketch, small_network
 
 
-def network(dtype=None):
+def network():
     net = Sketch(1, 3, 8, 8)
-    y = net.call("lrn", net.call("lrn", net.x), size=3)
-    return Network(net.graph(net.call("reduce_mean", y, axes=(2, 3))), dtype)
+    y = net("LRN", net("LRN", net.x, size=5), size=3)
+    return Network.read(net.model(net("GlobalAveragePool", y)))
 
 
 def record(steps, seconds):
@@ -22,7 +22,7 @@ def record(steps, seconds):
 
 def test_the_untuned_guess():
     assert [network().program(device).layout for device in (GPU, CPU)] == ["NCHW", "NHWC"]
-    assert network("f16").program(GPU).layout == "NHWC"
+    assert Network.read(small_network()[0], dtype="f16").program(GPU).layout == "NHWC"
 
 
 def test_the_records_remember_the_layout():

@@ -19,36 +19,39 @@ def refusal(model, folder, shapes=None, error=UnsupportedError):
 
 
 def test_everything_unsupported_is_in_one_message(tmp_path):
-    text = """(float[1,2,H,W] x, int64[2] ids) => (y) {
-        a = Sin(x) b = Sin(a) c = vendor.Magic(b)
-        d = Resize<mode="cubic", antialias=1>(c, "", scales) e = Relu<colour=1>(d) f = Conv(e, cube)
-        g, where = MaxPool<kernel_shape=[2,2]>(f) h = Reshape(g, where) i = Floor(h) y = Gather(i, ids)
+    text = """(float[1,2,H,W] x, double[2] ids) => (y) {
+        a = Det(x) b = Det(a) c = vendor.Magic(b)
+        d = Resize<mode="area", antialias=2>(c, "", scales) e = Relu<colour=1>(d) f = Conv(e, cube)
+        g, where = MaxPool<kernel_shape=[2,2]>(f) h = Reshape(g, where) y = Mul(h, ids)
     }"""
     model = small_model(text, 18, scales=np.float32([1, 1, 2, 2]), cube=np.ones((2,) * 5, np.float32))
-    assert refusal(model, tmp_path).splitlines()[1:] == [
-        "  an input is of type int64; expected float32 or float16 (at ids)",
-        "  Sin: the operator is not supported (at a, b)",
+    assert refusal(model, tmp_path).splitlines()[1:-1] == [
+        "  an input is of type float64; expected float32, float16, bool or an integer (at ids)",
+        "  Det: the operator is not supported (at a, b)",
         "  vendor.Magic: the operator is not supported (at c)",
-        "  Resize: mode='cubic' is not supported, only 'nearest' or 'linear' (at d)",
-        "  Resize: antialias=1 is not supported, only 0 (at d)",
+        "  Resize: mode='area' is not supported, only 'nearest' or 'linear' or 'cubic' (at d)",
+        "  Resize: antialias=2 is not supported, only 0 or 1 (at d)",
         "  Relu: the attribute 'colour' is not supported (at e)",
         "  Conv: only 1-D and 2-D convolutions are supported (at f)",
         "  MaxPool: only its first output is supported (at g)",
         "  Reshape: its input 'shape' must be a constant, or follow from shapes and constants (at h)",
-        "  Floor: its input 'x' must be a constant, or follow from shapes and constants (at i)",
-        "  Gather: its input 'indices' must be a constant, or follow from shapes and constants (at y)",
     ]
 
 
+def test_a_refusal_names_the_ways_out(tmp_path):
+    message = refusal(small_model("(float[2,2] x) => (y) { y = Det(x) }"), tmp_path)
+    assert "custom_ops=" in message and "outputs=" in message
+
+
 def test_what_follows_an_unsupported_node_is_not_blamed(tmp_path):
-    model = small_model("(float[2] x) => (y) { a = Sin(x) s = Shape(a) y = Reshape(a, s) }")
-    assert refusal(model, tmp_path).splitlines()[1:] == ["  Sin: the operator is not supported (at a)"]
+    model = small_model("(float[2] x) => (y) { a = Det(x) s = Shape(a) y = Reshape(a, s) }")
+    assert refusal(model, tmp_path).splitlines()[1:-1] == ["  Det: the operator is not supported (at a)"]
 
 
 def test_a_branch_on_the_input_is_refused(tmp_path):
     branches = "then_branch = t () => (p) { p = Relu(a) }, else_branch = e () => (q) { q = Relu(x) }"
-    message = refusal(small_model(f"(float[1] x) => (y) {{ a = Sin(x) y = If<{branches}>(x) }}"), tmp_path)
-    assert "Sin: the operator" in message and "If: its condition must be a constant" in message
+    message = refusal(small_model(f"(float[17] x) => (y) {{ a = Det(x) y = If<{branches}>(x) }}"), tmp_path)
+    assert "Det: the operator" in message and "If: its condition must be a constant" in message
 
 
 def test_quantized_networks_are_refused_by_name(tmp_path):
@@ -66,9 +69,14 @@ def test_quantized_networks_are_refused_by_name(tmp_path):
         ("y = Transpose<perm=[0,0,1,2]>(x)", "each axis"),
         ("y = Softmax<axis=4>(x)", "rank 4"),
         ("y = Gather(x, five)", "an axis of 1"),
-        ("y = Cast<to=7>(x)", "Cast: "),
+        ("y = Cast<to=11>(x)", "Cast: "),
         ("y = MaxPool<kernel_shape=[2,2], strides=[0,1]>(x)", "strides"),
         ("a = Gemm<transB=1>(w, w) y = Pad(x, five, a)", "'value' must be a constant"),
+        ('y = Einsum<equation="ab,bc">(x, w)', "a letter for each of 4 axes"),
+        ("y = GatherElements(x, five)", "the shape of the indices"),
+        ("y = LayerNormalization(x, w)", "broadcast"),
+        ("a = NonZero(x) y = CumSum(a, one)", "depends on the data"),
+        ("a = NonZero(x) y = ReduceSum(a, back)", "depends on the data"),
         ("y = MaxPool(x)", "kernel_shape"),
         ('y = Flatten<axis="one">(x)', "not valid"),
         ("y = ConstantOfShape(vast)", "too large"),
@@ -81,7 +89,7 @@ def test_quantized_networks_are_refused_by_name(tmp_path):
 def test_a_node_that_makes_no_sense_is_named(body, expected, tmp_path):
     weights = {"w": WEIGHTS, "five": [5], "vast": [10**6] * 2, "one": 1, "far": 10**12, "near": 10**5, "back": [-1]}
     message = refusal(small_model(f"(float[1,2,4,4] x) => (y) {{ {body} }}", **weights), tmp_path)
-    assert expected in message and message.endswith("(at y)")
+    assert expected in message and message.splitlines()[-2].endswith("(at y)")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Imported graphs give the right answers when run by their operators' references."""
+"""Imported graphs give the right answers when their plans are run by the operators' references."""
 
 import numpy as np
 import onnx
@@ -28,20 +28,33 @@ def checked(model, folder, shapes=None, tolerance=1e-5):
     path = saved(model, folder)
     graph = read_onnx(path, shapes)
     inputs = random_inputs(graph)
-    assert_agree(interpret(graph, inputs), run_onnxruntime(path, inputs), tolerance)
+    expected = run_onnxruntime(path, inputs)
+    for layout in ("nchw", "nhwc"):
+        assert_agree(interpret(path, inputs, layout), expected, tolerance)
     return graph
 
 
-@pytest.mark.parametrize("op", [op for op in node_cases.OPERATORS if op != "Swish" or onnx.defs.has(op)])
-def test_node_tests_of_onnx(op, tmp_path):
+def check_case(case, match):
+    model, inputs, expected = node_cases.prepared(case)
+    if node_cases.reason(case, node_cases.REFUSED):
+        with pytest.raises(UnsupportedError, match=match):
+            interpret(model, inputs)
+    elif not node_cases.reason(case, node_cases.LEFT_OUT):
+        node_cases.assert_passes(case, interpret(model, inputs), expected)
+
+
+@pytest.mark.parametrize("op", node_cases.OPERATORS)
+def test_node_tests_of_onnx(op):
     assert node_cases.runnable(op)
     for case in node_cases.cases_of(op):
-        model, inputs, expected = node_cases.prepared(case)
-        if node_cases.reason(case, node_cases.REFUSED):
-            with pytest.raises(UnsupportedError, match=op):
-                read_onnx(saved(model, tmp_path))
-        elif not node_cases.reason(case, node_cases.LEFT_OUT):
-            node_cases.assert_passes(case, interpret(read_onnx(saved(model, tmp_path)), inputs), expected)
+        check_case(case, op)
+
+
+def test_node_tests_that_are_spelled_out():
+    cases = node_cases.expanded_cases()
+    assert len(cases) > 100
+    for case in cases:
+        check_case(case, "cannot run")
 
 
 _QUICK = (*TINY, "mobilenet_v2", "mobilenet_v3", "efficientnet_b0", "resnet18", "shufflenet", "inception_v1")
@@ -72,21 +85,17 @@ def test_shape_arithmetic_leaves_no_nodes(tmp_path):
     }"""
     model = small_model(text, one=1, two=2, zeros=[0], ones=[1], twos=[2], end=[2**63 - 1])
     graph = checked(model, tmp_path, {"x": np.array([3, 6, 4, 5])})
-    assert [(node.op, node.output.name) for node in graph.nodes] == [
-        ("reshape", "a"),
-        ("transpose", "b"),
-        ("reshape", "y"),
-    ]
+    assert not graph.nodes
 
 
-@pytest.mark.parametrize(("batch", "ops"), [(1, ["elementwise", "reshape"]), (2, ["elementwise"])])
-def test_a_branch_on_a_shape_is_taken_at_load(batch, ops, tmp_path):
+@pytest.mark.parametrize(("batch", "name"), [(1, "a"), (2, "q")])
+def test_a_branch_on_a_shape_is_taken_at_load(batch, name, tmp_path):
     text = """(float[N,3] x) => (y) {
         a = Relu(x) n = Shape<end=1>(x) single = Equal(n, ones)
         y = If<then_branch = t () => (p) { p = Squeeze(a, zeros) }, else_branch = e () => (q) { q = Add(x, w) }>(single)
     }"""
     graph = checked(small_model(text, ones=[1], zeros=[0], w=noise(3)), tmp_path, {"x": (batch, 3)})
-    assert [node.op for node in graph.nodes] == ops
+    assert [node.name for node in graph.nodes] == [name]
 
 
 def test_arithmetic_on_weights_is_done_at_load(tmp_path):
@@ -94,7 +103,7 @@ def test_arithmetic_on_weights_is_done_at_load(tmp_path):
         mean = ReduceMean<axes=[1,2,3]>(w) centred = Sub(w, mean) a = Tanh(centred) b = Pad(a, pads) y = Conv(x, b)
     }"""
     graph = checked(small_model(text, w=noise(3, 2, 2, 2), pads=[0, 0, 1, 1, 0, 0, 0, 0]), tmp_path)
-    assert [node.op for node in graph.nodes] == ["conv2d"]
+    assert [node.op.name for node in graph.nodes] == ["conv2d"]
 
 
 def test_a_dynamic_batch_is_one_unless_another_input_sets_it(tmp_path):
@@ -104,7 +113,7 @@ def test_a_dynamic_batch_is_one_unless_another_input_sets_it(tmp_path):
 
 
 def test_dead_nodes_need_not_be_supported(tmp_path):
-    graph = checked(small_model("(float[3] x) => (y) { dead = Sin(x) y = Relu(x) }"), tmp_path)
+    graph = checked(small_model("(float[3,3] x) => (y) { dead = Det(x) y = Relu(x) }"), tmp_path)
     assert len(graph.nodes) == 1
 
 
@@ -117,7 +126,7 @@ def test_outputs_may_be_inputs_constants_or_each_other(tmp_path):
 
 def test_nodes_may_come_in_any_order(tmp_path):
     graph = checked(small_model("(float[3] x) => (y) { y = Neg(b) b = Exp(a) a = Abs(x) }"), tmp_path)
-    assert [node.output.name for node in graph.nodes] == ["a", "b", "y"]
+    assert [node.writes[0].name for node in graph.nodes] == ["a", "b", "y"]
 
 
 def test_functions_are_inlined(tmp_path):
