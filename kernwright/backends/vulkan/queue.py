@@ -11,6 +11,7 @@ import ctypes
 import functools
 import os
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -37,6 +38,8 @@ _ACCESSES = {
 _RESETTABLE_BUFFERS, _SIMULTANEOUS_USE = 0x2, 0x4
 # A wait is cut into pieces, between which Ctrl-C is heard.
 _WAIT_NANOSECONDS, _EXIT_NANOSECONDS = 10**8, 5 * 10**9
+#: A sleeping thread wakes some 0.1 ms late, so a wait starts by polling. A driver for the CPU needs the core itself.
+_POLL_SECONDS = {"gpu": 0.01, "cpu": 0.0}
 _MOST_GARBAGE = 32
 
 
@@ -118,7 +121,8 @@ class Queue:
         return bool(self.vk.WaitForFences(self.handle, 1, handle, True, nanoseconds) != TIMEOUT)
 
     def wait(self, fence: int) -> None:
-        while not self.has_passed(fence, _WAIT_NANOSECONDS):
+        polled_until = time.perf_counter() + _POLL_SECONDS[self.description.info.kind]
+        while not self.has_passed(fence, _WAIT_NANOSECONDS * (time.perf_counter() > polled_until)):
             self.check()
         self.check()
 
