@@ -48,13 +48,14 @@ def depthwise_conv2d(
     weight_quant: Quantization = None,
     output_quant: Quantization = None,
     layout: str = "NCHW",
+    arithmetic: str = "f32",
     out: Tensor = None,
     device: DeviceLike = None,
 ) -> Tensor:
     """Convolves each channel with its own filters: (C*m, 1, kh, kw) for NCHW, (1, kh, kw, C*m) for NHWC."""
     window = {"stride": stride, "padding": padding, "dilation": dilation}
     quantization = {"input_quant": input_quant, "weight_quant": weight_quant, "output_quant": output_quant}
-    params = {**window, **quantization, "activation": activation, "layout": layout}
+    params = {**window, **quantization, "activation": activation, "layout": layout, "arithmetic": arithmetic}
     return call(REGISTRY["depthwise_conv2d"], (x, weights, bias), params, out, device)
 
 
@@ -151,11 +152,19 @@ def gemm(
     trans_a: bool = False,
     trans_b: bool = False,
     activation: Activation = None,
+    arithmetic: str = "f32",
     out: Tensor = None,
     device: DeviceLike = None,
 ) -> Tensor:
     """alpha * op(a) @ op(b) + beta * c. `c` and leading batch axes broadcast, and `out` may be c."""
-    params = {"alpha": alpha, "beta": beta, "trans_a": trans_a, "trans_b": trans_b, "activation": activation}
+    params = {
+        "alpha": alpha,
+        "beta": beta,
+        "trans_a": trans_a,
+        "trans_b": trans_b,
+        "activation": activation,
+        "arithmetic": arithmetic,
+    }
     return call(REGISTRY["gemm"], (a, b, c), params, out, device)
 
 
@@ -172,12 +181,13 @@ def conv2d(
     groups: int = 1,
     activation: Activation = None,
     layout: str = "NCHW",
+    arithmetic: str = "f32",
     out: Tensor = None,
     device: DeviceLike = None,
 ) -> Tensor:
     """Weights are (O, I/groups, kh, kw) for NCHW, (O, kh, kw, I/groups) for NHWC. `out` may be the residual."""
     window = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    params = {**window, "activation": activation, "layout": layout}
+    params = {**window, "activation": activation, "layout": layout, "arithmetic": arithmetic}
     return call(REGISTRY["conv2d"], (x, weights, bias, residual), params, out, device)
 
 
@@ -194,12 +204,13 @@ def conv_transpose2d(
     groups: int = 1,
     activation: Activation = None,
     layout: str = "NCHW",
+    arithmetic: str = "f32",
     out: Tensor = None,
     device: DeviceLike = None,
 ) -> Tensor:
     """Weights are (I, O/groups, kh, kw) for NCHW, (I, kh, kw, O/groups) for NHWC."""
     window = {"stride": stride, "padding": padding, "output_padding": output_padding, "dilation": dilation}
-    params = {**window, "groups": groups, "activation": activation, "layout": layout}
+    params = {**window, "groups": groups, "activation": activation, "layout": layout, "arithmetic": arithmetic}
     return call(REGISTRY["conv_transpose2d"], (x, weights, bias), params, out, device)
 
 

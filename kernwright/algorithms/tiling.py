@@ -7,8 +7,9 @@ from functools import cache
 from typing import Any
 
 from kernwright.algorithms.buffers import buffers_of
+from kernwright.algorithms.features import fits_local_memory
 from kernwright.algorithms.knobs import local_sizes, preferred_local_size
-from kernwright.codegen.dialect import WORD, ceil_div
+from kernwright.codegen.dialect import ceil_div
 from kernwright.codegen.grid import Coordinates, Grid
 from kernwright.codegen.kernel import KernelSpec, render
 from kernwright.codegen.staging import contiguous_run, stage
@@ -100,8 +101,8 @@ class Staged(Algorithm):
         if not device.has(Feature.FAST_LOCAL_MEMORY) or tiles is None or (guess := tiles.nearest()) is None:
             return None
         sample = self._tiles.tiling(problem, guess)
-        narrow = sample.views[OUTPUT].itemsize < WORD
-        if (narrow and not device.has(Feature.SIZED_INTEGERS)) or not (counts := self._plane_counts(sample, device)):
+        fits = all(fits_local_memory(device, sample.views[key].dtype) for key in ("x", OUTPUT) if key in sample.views)
+        if not fits or not (counts := self._plane_counts(sample, device)):
             return None
 
         @cache

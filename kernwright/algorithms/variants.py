@@ -73,6 +73,8 @@ class Variants:
         """A legal config with these values, and the others as near to `base`, or to the default, as they can be."""
         if not isinstance(partial, Mapping):
             raise invalid("config", partial, "a dict of knobs, as kernwright.configs gives")
+        if partial in self:
+            return dict(partial)
         base = base or self.default
         spaces = {name: space for name, space in self._applicable() if partial.get(ALGORITHM, name) == name}
         if not spaces:

@@ -75,5 +75,9 @@ class ListedSpace(Space):
         legal = {tuple(member[name] for name in knobs) for member in members}
         return cls(knobs, members[0], lambda config: tuple(config[name] for name in knobs) in legal, members)
 
-    def _product(self, knobs: Mapping[str, Sequence[Any]]) -> Iterator[Config]:  # type: ignore[override]
+    def _product(self, knobs: Mapping[str, Sequence[Any]]) -> Iterator[Config]:
         return (dict(member) for member in self.members if all(member[name] in knobs[name] for name in knobs))
+
+    def _given(self, config: Config) -> Config:
+        """For a user's knob, None is a value like any other."""
+        return config

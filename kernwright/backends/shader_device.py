@@ -5,11 +5,12 @@ from typing import Any
 
 from kernwright.backends.device import Device, DeviceArray, dense_spec
 from kernwright.backends.shader_array import ShaderArray
+from kernwright.codegen.dialect import TEXEL
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import BuildError, UnsupportedError
 from kernwright.core.plan import Launch
-from kernwright.core.tensor import TensorSpec
+from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
 
 #: Shaders address bytes with 32 bits, and some drivers take them as signed.
 LARGEST_BUFFER = 2**31 - 2**20
@@ -82,12 +83,22 @@ def check_local_size(launch: Launch, declared: tuple[int, ...]) -> None:
 
 def bound_arguments(launch: Launch) -> list[tuple[str, bool]]:
     """For each binding, its buffer's name and whether the shader expects the tensor at the binding's very start."""
-    return [(own.buffer, own.kind == "pointer") for own in launch.arguments if own.kind != "offset"]
+    return [(own.buffer, own.kind == "pointer") for own in launch.arguments if own.kind in ("buffer", "pointer")]
 
 
-def bound_range(array: ShaderArray, is_pointer: bool, alignment: int, info: DeviceInfo) -> tuple[int, int]:
+def textured_bindings(launch: Launch) -> list[int]:
+    """For each texture, the binding of the buffer whose range it shows."""
+    names = [name for name, _ in bound_arguments(launch)]
+    return [names.index(own.buffer) for own in launch.arguments if own.kind == "texels"]
+
+
+def bound_range(
+    array: ShaderArray, is_pointer: bool, alignment: int, info: DeviceInfo, is_texture: bool = False
+) -> tuple[int, int]:
     """The start and the size of what a shader sees of an array's buffer: all of it, if it can."""
     size, limit, start = array.base_data.size, info.max_buffer, 0
+    if is_texture:
+        limit = min(limit, info.max_texels * TEXEL * array.dtype.itemsize // MAX_ALIGNMENT * MAX_ALIGNMENT)
     if is_pointer:
         start = array.offset
         if start % alignment:

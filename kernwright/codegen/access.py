@@ -113,13 +113,28 @@ class Cursor:
     def read_points(self, name: str, points: Iterable[Point]) -> "Block":
         places = {place for point in points if (place := self.place(point))}
         pieces = list(self._pieces(sorted(places, key=_memory_order)))
-        lines, lanes = [], {}
+        lines, lanes = [], dict[Location, Lane]()
         for number, piece in enumerate(pieces):
             variable = name if len(pieces) == 1 else f"{name}_{number}"
-            declared = f"{self.dialect.const}{self.dialect.type(self.scalar, piece.width)} {variable}"
-            lines.append(f"{declared} = {self._value(piece)};")
-            lanes.update({place: Lane(variable, piece.width, at) for at, place in enumerate(piece.places)})
+            width, vectors = piece.width, {variable: self._fetch(piece.places[0], piece.width)}
+            if width > self.host.vector_width:
+                scalar, count = self.dialect.stored_type(self.view, width)
+                lines.append(self._declaration(variable, scalar, count, vectors[variable]))
+                width, vectors = self.host.vector_width, self._words_by_vector(variable, count, piece.width)
+            for own, stored in vectors.items():
+                lines.append(self._declaration(own, self.scalar, width, self.dialect.decode(self.view, stored, width)))
+            held = (Lane(own, width, at) for own in vectors for at in range(width))
+            lanes.update(zip(piece.places, held, strict=True))
         return Block(self, "\n".join(lines), lanes)
+
+    def _declaration(self, name: str, scalar: str, width: int, value: str) -> str:
+        return f"{self.dialect.const}{self.dialect.type(scalar, width)} {name} = {value};"
+
+    def _words_by_vector(self, words: str, count: int, elements: int) -> dict[str, str]:
+        """Names for the vectors that a stored piece holds, each with its share of the words."""
+        each = count * self.host.vector_width // elements
+        shares = (self.dialect.swizzle(words, count, range(first, first + each)) for first in range(0, count, each))
+        return {f"{words}_part{number}": share for number, share in enumerate(shares)}
 
     def reaches(self, lanes: Lanes = SCALAR, offsets: Point | None = None, **more: Offset) -> bool:
         """False if the vector is known to lie wholly outside, so that work on it can be left out."""
@@ -188,7 +203,7 @@ class Cursor:
         first = places[start]
         assert first is not None
         run = [first]
-        for place in places[start + 1 : start + self.host.vector_width]:
+        for place in places[start + 1 : start + self.dialect.widest_piece(self.view, self.host.vector_width)]:
             if place != (first.address + len(run), first.guards):
                 break
             run.append(place)
@@ -220,7 +235,10 @@ class Cursor:
         return f"({' && '.join(place.guards)} ? {stored} : {self.dialect.stored_fill(self.view, width)})"
 
     def _put(self, piece: Piece, lanes: Sequence[Lane]) -> str:
-        stored = self.dialect.encode(self.view, self.dialect.gather(self.scalar, lanes), piece.width)
+        dialect, width = self.dialect, min(piece.width, self.host.vector_width)
+        vectors = (dialect.gather(self.scalar, lanes[first : first + width]) for first in range(0, piece.width, width))
+        parts = [dialect.encode(self.view, vector, width) for vector in vectors]
+        stored = parts[0] if len(parts) == 1 else dialect.construct(*dialect.stored_type(self.view, piece.width), parts)
         return self.dialect.put(self.view, self._address(piece.places[0], writes=True), piece.width, stored)
 
     def _address(self, place: Location, writes: bool) -> str:

@@ -16,6 +16,9 @@ WIDTHS = (1, 2, 4, 8, 16)
 WORD = 4
 #: The scalar type of a 64-bit integer that is held as two words. It has no vectors.
 PAIR = "pair"
+HALF = "half"
+#: The elements in one texel. Every API must support formats with four channels, and need support no others.
+TEXEL = 4
 
 
 class Lane(NamedTuple):
@@ -50,6 +53,10 @@ class Dialect(ABC):
     def __init__(self, device: DeviceInfo) -> None:
         self.device = device
         self.helpers: dict[str, str] = {}
+        #: The extensions of the language that the kernel turns out to need.
+        self.extensions: set[str] = set()
+        #: The views that it reads through the texture cache, by name.
+        self.textures: dict[str, View] = {}
 
     def helper(self, name: str, macro: str, *, template: str = "macros/helpers.jinja", **arguments: Any) -> str:
         """Defines `name` ahead of the kernel, once, from a macro, and returns the name."""
@@ -86,8 +93,18 @@ class Dialect(ABC):
     def function(self, name: str) -> str:
         """The name of a built-in function that OpenCL calls `name`."""
 
+    @abstractmethod
+    def use_subgroups(self) -> None:
+        """Makes `local_id` count through one sub-group after another, which no API promises of its own numbering."""
+
+    @abstractmethod
+    def shuffle_xor(self, value: str, scalar: str, width: int, mask: int) -> str:
+        """The value that another work-item of the sub-group has: the one whose number differs in these bits."""
+
     def lane_type(self, view: View) -> str:
         """The scalar type of the values that are loaded from the view, or stored to it."""
+        if view.half:
+            return HALF
         if view.bits or view.exact:
             return PAIR if view.itemsize == 8 else "uint"
         return "float" if view.dtype in FLOATS else "uint" if view.dtype == U32 else "int"
@@ -110,6 +127,10 @@ class Dialect(ABC):
     def launch_size(self, items: int, local_size: int) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
         """The grid and the local size that cover `items` work-items."""
 
+    def widest_piece(self, view: View, vector_width: int) -> int:
+        """The most elements that one access may move in a kernel of this vector width."""
+        return vector_width
+
     def address(self, text: str, constant_bytes: int) -> str:
         """An address as it is written, given how much of it is a constant."""
         return text
@@ -118,7 +139,13 @@ class Dialect(ABC):
         """How many of the device's buffer slots the kernel takes."""
         return len(buffers)
 
+    def is_texel(self, view: View, width: int) -> bool:
+        """Whether a piece is read through the texture cache, which also converts it to the lanes' type."""
+        return view.texture and width == TEXEL
+
     def literal(self, value: float, scalar: str = "float") -> str:
+        if scalar == HALF:
+            return self.convert(self.literal(value), HALF)
         if scalar == "float" and np.isinf(value):
             return "-" * (value < 0) + self.infinity
         if scalar == "float" and np.isnan(value):
@@ -158,7 +185,7 @@ class Dialect(ABC):
     def stored_fill(self, view: View, width: int) -> str:
         """A stored piece whose every element is the view's fill."""
         scalar, count = self.stored_type(view, width)
-        if scalar == "float":
+        if scalar in ("float", HALF):
             return self.splat(view.fill_value, scalar, count)
         per_lane = width // count
         bits = sum(view.fill << (8 * view.itemsize * position) for position in range(per_lane))
@@ -167,9 +194,8 @@ class Dialect(ABC):
     def decode(self, view: View, stored: str, width: int) -> str:
         scalar, count = self.stored_type(view, width)
         lanes = self.lane_type(view)
-        if view.dtype == F16:
-            name = f"from_half{width}" if width > 1 else "from_half"
-            return f"{self.helper(name, 'from_half', template=self.template, view=view, width=width)}({stored})"
+        if view.dtype == F16 and scalar not in ("float", HALF):
+            return self._half_bits("from", view, stored, width)
         if scalar == PAIR:
             return stored if lanes == PAIR else f"{self._pair_helper('pair_to_nearest_int')}({stored})"
         if count < width or (scalar == "uint" and view.dtype.kind == "i"):
@@ -180,14 +206,20 @@ class Dialect(ABC):
 
     def encode(self, view: View, value: str, width: int) -> str:
         scalar, count = self.stored_type(view, width)
-        if view.dtype == F16:
-            name = f"to_half{width}" if width > 1 else "to_half"
-            return f"{self.helper(name, 'to_half', template=self.template, view=view, width=width)}({value})"
+        if view.dtype == F16 and scalar != HALF:
+            return self._half_bits("to", view, value, width)
         if scalar == PAIR:
             return value if self.lane_type(view) == PAIR else f"{self._pair_helper('pair_from_int')}({value})"
         if count < width:
             return f"{self.helper(f'pack_{view.dtype.name}x{width}', 'pack', view=view, width=width)}({value})"
         return value if scalar == self.lane_type(view) else self.convert(value, scalar, width)
+
+    def _half_bits(self, direction: str, view: View, value: str, width: int) -> str:
+        """Converts lanes "from" the integers that hold f16 elements, or "to" them."""
+        count = width if width > 1 else ""
+        name = f"half{count}_{direction}_bits" if view.half else f"{direction}_half{count}"
+        macro = f"half_{direction}_bits" if view.half else f"{direction}_half"
+        return f"{self.helper(name, macro, template=self.template, view=view, width=width)}({value})"
 
     def _pair_helper(self, name: str) -> str:
         return self.helper(name, name, template="macros/pairs.jinja")

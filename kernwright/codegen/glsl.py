@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kernwright.codegen.dialect import PAIR, WORD, Dialect, ceil_div
+from kernwright.codegen.dialect import HALF, PAIR, WORD, Dialect, ceil_div
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import F32, S32
@@ -22,6 +22,8 @@ class GLSL(Dialect):
     version = "310 es"
     #: The offsets of the buffers come in one block of push constants, and not as a uniform each.
     has_push_constants = False
+    texture_type = "highp samplerBuffer"
+    texture_extensions: tuple[str, ...] = ("GL_EXT_texture_buffer",)
     inline = ""
     const = ""  # GLSL ES keeps const for values that are known when it compiles
     barrier = "memoryBarrierShared();\nbarrier();"
@@ -34,21 +36,22 @@ class GLSL(Dialect):
         super().__init__(device)
         #: Per buffer, the arrays through which it is accessed, with their types. They share one binding.
         self.arrays: dict[str, dict[str, str]] = {}
-        #: The extensions that the shader turns out to need.
-        self.extensions: set[str] = set()
 
     def type(self, scalar: str, width: int = 1) -> str:
         if scalar == PAIR:
             return "uvec2"
+        if scalar == HALF:
+            return f"mediump {self.type('float', width)}"
         if scalar not in _VECTORS:
             raise UnsupportedError("a shader has no 64-bit integers, so it cannot index a tensor this large")
         return f"{_VECTORS[scalar]}{width}" if width > 1 else scalar
 
     def construct(self, scalar: str, width: int, parts: Sequence[str]) -> str:
-        return f"{self.type(scalar, width)}({', '.join(parts)})" if width > 1 else parts[0]
+        return self.convert(", ".join(parts), scalar, width) if width > 1 else parts[0]
 
     def convert(self, value: str, scalar: str, width: int = 1) -> str:
-        return f"{self.type(scalar, width)}({value})"
+        """A constructor takes no precision: its result has that of its arguments."""
+        return f"{self.type(scalar, width).removeprefix('mediump ')}({value})"
 
     def swizzle(self, variable: str, width: int, positions: Sequence[int]) -> str:
         return f"{variable}.{''.join('xyzw'[position] for position in positions)}"
@@ -71,6 +74,13 @@ class GLSL(Dialect):
     def function(self, name: str) -> str:
         return _FUNCTIONS.get(name, name)
 
+    def use_subgroups(self) -> None:
+        self.extensions |= {"GL_KHR_shader_subgroup_basic", "GL_KHR_shader_subgroup_shuffle"}
+        self.local_id = f"gl_SubgroupID * {self.device.subgroup_size}u + gl_SubgroupInvocationID"
+
+    def shuffle_xor(self, value: str, scalar: str, width: int, mask: int) -> str:
+        return f"subgroupShuffleXor({value}, {mask}u)"
+
     def can_access(self, view: View, width: int, alignment: int) -> bool:
         if view.itemsize == 8:
             return width == 1
@@ -79,10 +89,17 @@ class GLSL(Dialect):
     def stored_type(self, view: View, width: int) -> tuple[str, int]:
         if view.itemsize == 8:
             return PAIR, 1
+        if self.is_texel(view, width):
+            return self.lane_type(view), width
         scalar = {F32: "float", S32: "int"}.get(view.dtype, "uint")
         return scalar, ceil_div(width * view.itemsize, WORD)
 
     def fetch(self, view: View, address: str, width: int) -> str:
+        if self.is_texel(view, width):
+            self.textures[view.name] = view
+            self.extensions.update(self.texture_extensions)
+            texel = f"texelFetch({view.name}_texels, ({view.name}_offset + {address}) >> 2)"
+            return self.convert(texel, HALF, width) if view.half else texel
         if view.local:
             return self.construct(self.stored_type(view, width)[0], width, self._shared_places(view, address, width))
         if width * view.itemsize < WORD:
@@ -120,7 +137,7 @@ class GLSL(Dialect):
         return f"{self.helper('far', 'far', template=self.template)}({text})"
 
     def binding_count(self, buffers: Sequence[View]) -> int:
-        return sum(len(self.arrays[view.name]) for view in buffers)
+        return sum(len(self.arrays.get(view.name, ())) for view in buffers)
 
     def launch_size(self, items: int, local_size: int) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
         """Folds the groups into rows, since one axis may hold as few as 65,535."""

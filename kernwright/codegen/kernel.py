@@ -47,6 +47,8 @@ class KernelSpec:
     #: The code depends on the local size, as it does when a group shares local memory.
     cooperative: bool = False
     once: bool = False
+    #: Work-items exchange values within sub-groups. The local size must be a multiple of their size.
+    subgroups: bool = False
 
 
 def render(spec: KernelSpec, device: DeviceInfo) -> Launch:
@@ -64,6 +66,8 @@ class KernelWriter:
     def __init__(self, spec: KernelSpec, device: DeviceInfo, index_type: str) -> None:
         self.spec, self.device = spec, device
         self.dialect = DIALECTS[device.api](device)
+        if spec.subgroups:
+            self.dialect.use_subgroups()
         self.expressions = Expressions(self.dialect)
         self.vector_width = spec.vector_width
         self.index_type = self.dialect.type(index_type)
@@ -84,6 +88,7 @@ class KernelWriter:
         source = indented(str(macros(self.dialect.template).source(self, body)))  # type: ignore[attr-defined]
         self._check_limits()
         arguments = tuple(Argument(kind, view.name) for view in self.buffers for kind in ("buffer", "offset"))
+        arguments += tuple(Argument("texels", name) for name in self.dialect.textures)
         return Launch(spec.name, source, arguments, *self.dialect.launch_size(spec.items, spec.local_size), spec.once)
 
     @property

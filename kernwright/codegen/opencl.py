@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kernwright.codegen.dialect import PAIR, WORD, Dialect, round_up
+from kernwright.codegen.dialect import HALF, PAIR, TEXEL, WORD, Dialect, round_up
 from kernwright.codegen.view import View
 from kernwright.core.device_info import Feature
 from kernwright.core.dtypes import F32
@@ -29,6 +29,8 @@ class OpenCL(Dialect):
         return self.device.has(Feature.UNALIGNED_VECTORS)
 
     def type(self, scalar: str, width: int = 1) -> str:
+        if scalar == HALF:
+            self.extensions.add("cl_khr_fp16")
         return f"{scalar}{width}" if width > 1 else "uint2" if scalar == PAIR else scalar
 
     def construct(self, scalar: str, width: int, parts: Sequence[str]) -> str:
@@ -54,6 +56,20 @@ class OpenCL(Dialect):
     def function(self, name: str) -> str:
         return name
 
+    def use_subgroups(self) -> None:
+        """NVIDIA's compiler has no extension for them, but its warps are in order and PTX can shuffle."""
+        if not self.device.has(Feature.PTX_MMA):
+            self.extensions.add("cl_intel_subgroups")
+            self.local_id = f"get_sub_group_id() * {self.device.subgroup_size} + get_sub_group_local_id()"
+
+    def shuffle_xor(self, value: str, scalar: str, width: int, mask: int) -> str:
+        if not self.device.has(Feature.PTX_MMA):
+            return f"intel_sub_group_shuffle_xor({value}, {mask}u)"
+        name = f"shuffle_xor_{self.type(scalar, width)}"
+        return (
+            f"{self.helper(name, 'shuffle_xor', template=self.template, scalar=scalar, width=width)}({value}, {mask})"
+        )
+
     def element_type(self, view: View) -> str:
         """f16 is held as its bits, which needs no cl_khr_fp16."""
         if view.dtype == F32:
@@ -74,17 +90,25 @@ class OpenCL(Dialect):
     def can_access(self, view: View, width: int, alignment: int) -> bool:
         if self._is_pair(view):
             return width == 1
+        if view.texture and width >= TEXEL:
+            return width == TEXEL and TEXEL * view.itemsize <= alignment
         return self._unaligned or width * view.itemsize <= min(alignment, MAX_ALIGNMENT)
 
     def stored_type(self, view: View, width: int) -> tuple[str, int]:
         if self._is_pair(view):
             return PAIR, 1
+        if self.is_texel(view, width):
+            return self.lane_type(view), width
         # GPU compilers split a vector of narrow elements into several accesses, but keep a vector of words whole.
         if not self._unaligned and view.itemsize < WORD <= width * view.itemsize:
             return "uint", width * view.itemsize // WORD
         return self.element_type(view), width
 
     def fetch(self, view: View, address: str, width: int) -> str:
+        if self.is_texel(view, width):
+            self.textures[view.name] = view
+            texel = f"((int){view.name}_offset + {address}) >> 2"
+            return f"read_image{'h' if view.half else 'f'}({view.name}_texels, {texel})"
         return self._place(view, address, width, "const ")
 
     def put(self, view: View, address: str, width: int, stored: str) -> str:

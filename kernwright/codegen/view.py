@@ -36,6 +36,10 @@ class View:
     zero_point: int = 0
     #: Held in local memory.
     local: bool = False
+    #: f16 elements are loaded as halves, and not as floats.
+    half: bool = False
+    #: Aligned runs of four elements are read through the texture cache.
+    texture: bool = False
     #: The coordinates of the first element, for a view that holds a part of a tensor.
     origin: Mapping[str, Index] = field(default_factory=dict)
     #: The elements of memory from the buffer's tensor to this view's first one, for a slice of it.

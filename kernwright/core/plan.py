@@ -42,9 +42,12 @@ class Argument:
     elements (ulong in OpenCL, a uniform int in GLSL). A "pointer" is the tensor's own address, for kernels that take
     no offset. In GLSL the n-th buffer has binding n, and the n-th offset has location n, or
     on Vulkan is the n-th push constant.
+
+    "texels" come after the others. Each is a "buffer" of the same launch once more, as a texture whose texels hold
+    four elements: an image1d_buffer_t in OpenCL, and in GLSL a buffer texture at the next binding.
     """
 
-    kind: Literal["buffer", "offset", "pointer"]
+    kind: Literal["buffer", "offset", "pointer", "texels"]
     buffer: str
 
 

@@ -22,6 +22,7 @@ OUTPUT = "y"
 #: The parameter that names tensors which a caller may pass, and which are then not read.
 UNREAD = "unread"
 _TOLERANCES = {F32: 2e-5, F16: 2e-3, np.dtype(np.float64): 1e-12}
+_HALF_ARITHMETIC_TOLERANCE = 1e-2
 
 #: Chooses one of some values. The conformance tests pass one that Hypothesis drives.
 Pick = Callable[[Sequence[Any]], Any]
@@ -47,6 +48,11 @@ class Problem:
     @property
     def first_input(self) -> TensorSpec:
         return next(iter(self.inputs.values()), self.output)
+
+    @property
+    def allows_half(self) -> bool:
+        """Whether its f16 tensors may be multiplied, and summed over short runs, in half precision."""
+        return self.op.built_in and self.params.get("arithmetic") == "f16"
 
     @cached_property
     def config_id(self) -> str:
@@ -191,6 +197,8 @@ class Op(ABC):
 
     def tolerance(self, problem: Problem) -> float:
         """The t in `|got - exact| <= t * (|exact| + max|exact| / 2)`. 0 means bit for bit."""
+        if problem.allows_half:
+            return _HALF_ARITHMETIC_TOLERANCE
         # Matrix units round the sums of f16 products less well than f32 arithmetic does.
         dtype = F16 if self.takes_epilogue and problem.first_input.dtype == F16 else problem.output.dtype
         return _TOLERANCES.get(dtype, 0.0)

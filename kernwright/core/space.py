@@ -18,6 +18,8 @@ class Space:
     """The configs of one algorithm for one problem and device.
 
     `preferred` is the best guess without tuning. It need not be legal: the nearest legal config stands in for it.
+
+    A knob with the value None is left out of the config. So configs that were stored before it existed stay legal.
     """
 
     knobs: Mapping[str, Sequence[Any]]
@@ -29,8 +31,8 @@ class Space:
 
     def __contains__(self, config: Config) -> bool:
         return (
-            config.keys() == self.knobs.keys()
-            and all(_is_among(config[name], values) for name, values in self.knobs.items())
+            config.keys() == self._given({name: config.get(name) for name in self.knobs}).keys()
+            and all(_is_among(config.get(name), values) for name, values in self.knobs.items())
             and self.allows(config)
         )
 
@@ -44,14 +46,17 @@ class Space:
             knobs[name] = [value]
         gaps = {name: {value: _gap(value, target.get(name)) for value in values} for name, values in knobs.items()}
         closest = {name: min(gap, key=gap.__getitem__) for name, gap in gaps.items() if gap}
-        if len(closest) == len(knobs) and self.allows(closest):
+        if len(closest) == len(knobs) and self.allows(closest := self._given(closest)):
             return closest
-        ranked = sorted(self._product(knobs), key=lambda config: sum(gaps[name][config[name]] for name in config))
+        ranked = sorted(self._product(knobs), key=lambda config: sum(gaps[name][config.get(name)] for name in knobs))
         return next(filter(self.allows, ranked), None)
 
-    @staticmethod
-    def _product(knobs: Mapping[str, Sequence[Any]]) -> Iterator[Config]:
-        return (dict(zip(knobs, values, strict=True)) for values in itertools.product(*knobs.values()))
+    def _product(self, knobs: Mapping[str, Sequence[Any]]) -> Iterator[Config]:
+        configs = (dict(zip(knobs, values, strict=True)) for values in itertools.product(*knobs.values()))
+        return map(self._given, configs) if any(None in values for values in knobs.values()) else configs
+
+    def _given(self, config: Config) -> Config:
+        return {name: value for name, value in config.items() if value is not None}
 
 
 def _is_among(value: Any, values: Sequence[Any]) -> bool:

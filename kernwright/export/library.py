@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import jinja2
 
+from kernwright.codegen.dialect import TEXEL
 from kernwright.core.dtypes import DType
+from kernwright.core.errors import UnsupportedError
 from kernwright.core.plan import Buffer
 from kernwright.core.tensor import shape_text
 from kernwright.export import c_text
@@ -43,6 +45,7 @@ def library_files(package: Package) -> dict[str, str]:
         "given": [tensor for tensor in tensors if tensor.buffer.role in ("input", "output")],
         "symbols": {tensor.buffer.name: tensor.symbol.upper() for tensor in tensors},
         "bases": {buffer.name: buffer.base or buffer.name for buffer in package.plan.buffers},
+        "textures": _textures(package, tensors),
         "programs": {source: position for position, source in enumerate(package.kernel_files)},
     }
     templates = {f"{package.name}.h": "header", f"{package.name}.c": "library", "demo.c": "demo", "Makefile": "make"}
@@ -66,6 +69,21 @@ def _tensors(package: Package) -> list[_Tensor]:
         )
         for own, symbol in zip(buffers, symbols, strict=True)
     ]
+
+
+def _textures(package: Package, tensors: list[_Tensor]) -> dict[str, tuple[int, int]]:
+    """For each tensor that is read as a texture, the size of an element and the texels from its buffer's start."""
+    names = {own.buffer for launch in package.plan.launches for own in launch.arguments if own.kind == "texels"}
+    found = {}
+    for tensor in (tensor for tensor in tensors if tensor.buffer.name in names):
+        spec = tensor.buffer.spec
+        found[tensor.buffer.name] = spec.itemsize, (texels := (tensor.offset + spec.reach.stop) // TEXEL)
+        if texels > package.device.max_texels:
+            raise UnsupportedError(
+                f"{tensor.buffer.name} lies too far into its buffer to be read as a texture on {package.device.key}; "
+                "export with KERNWRIGHT_DISABLE_FEATURES=texel_buffers"
+            )
+    return found
 
 
 def _integer_type(dtype: DType) -> str:

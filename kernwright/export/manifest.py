@@ -11,7 +11,7 @@ from kernwright.export.package import Package, first_element, memory_bytes
 
 FILE_NAME = "manifest.json"
 _FORMAT, _VERSION = "kernwright-export", 1
-_SLOTS = {"buffer": "binding", "offset": "location"}
+_SLOTS = {"buffer": "binding", "offset": "location", "texels": "binding"}
 
 
 def manifest_text(package: Package, files: Sequence[str]) -> str:
@@ -57,8 +57,9 @@ def _launch(package: Package, launch: Launch) -> dict[str, Any]:
         entry["groups"] = [items // size for items, size in zip(launch.grid, launch.local, strict=True)]
         earlier: Counter[str] = Counter()
         for argument in arguments:
-            argument[_SLOTS[argument["kind"]]] = earlier[argument["kind"]]
-            earlier[argument["kind"]] += 1
+            slot = _SLOTS[argument["kind"]]
+            argument[slot] = earlier[slot]
+            earlier[slot] += 1
     return entry
 
 

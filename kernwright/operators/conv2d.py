@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kernwright.algorithms import knobs
+from kernwright.algorithms import features, knobs
 from kernwright.algorithms.buffers import output_views
 from kernwright.algorithms.matmul.blocks import LocalBlocks
+from kernwright.algorithms.matmul.cooperative import CooperativeMatrices
 from kernwright.algorithms.matmul.form import Operand, Product
 from kernwright.algorithms.matmul.method import ByMethod
 from kernwright.algorithms.matmul.registers import RegisterTiles
@@ -26,7 +27,7 @@ from kernwright.core.problem import Algorithm, Op, Pick, Problem
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
 from kernwright.operators.common import activations
-from kernwright.operators.common.arguments import check_dtype, check_shape, integer, require
+from kernwright.operators.common.arguments import arithmetic_params, check_dtype, check_shape, integer, require
 from kernwright.operators.common.images import (
     EDGES,
     Image,
@@ -66,6 +67,7 @@ class Conv2d(Op):
         groups: Any = 1,
         activation: Any = None,
         layout: Any = "NCHW",
+        arithmetic: Any = "f32",
     ) -> Problem:
         image, layout = checked_image(x, layout)
         check_dtype("x", x, FLOATS)
@@ -86,7 +88,8 @@ class Conv2d(Op):
             inputs["residual"] = residual
             addends.append(Addend("residual"))
         epilogue = Epilogue.of(addends=addends, activation=activations.parse_activation(activation))
-        return Problem(self, inputs, output, {"layout": layout, "groups": groups, **window._asdict()}, epilogue)
+        params = {"layout": layout, "groups": groups, **window._asdict(), **arithmetic_params(arithmetic, x.dtype)}
+        return Problem(self, inputs, output, params, epilogue)
 
     def reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
         layout, groups = problem.params["layout"], problem.params["groups"]
@@ -119,6 +122,7 @@ class Conv2d(Op):
         winograd = [Winograd(tile, method) for tile in (4, 2)]
         blocks = [
             ByMethod("tensor_cores", TensorCores(), natural),
+            ByMethod("matrices", CooperativeMatrices(), natural),
             ByMethod("blocks", LocalBlocks((weights,)), natural),
         ]
         # In NCHW a GPU wants its vectors along the pixels, as does a CPU where they are one long axis.
@@ -154,6 +158,7 @@ class Conv2d(Op):
             padding=pick((1, 0, (0, 1, 2, 0), "same")) if image.h >= 5 and image.w >= 9 else "same",
             groups=groups,
             activation=pick(activations.EXAMPLES),
+            arithmetic=pick(("f32", "f16")),
         )
         return {**arguments, "residual": pick((None, self.problem(**arguments).output))}
 
@@ -214,7 +219,8 @@ def _product(problem: Problem) -> Product:
     outputs = dict(merged or views)
     image = Operand(outputs.pop("x")) if merged else Operand(outputs.pop("x"), in_image)
     pixels = {name: extent for name, extent in outputs["y"].extents.items() if name in "nhw"}
-    return Product({"g": groups}, pixels, channels, depth, image, Operand(weights), outputs, problem.epilogue)
+    operands = image, Operand(weights)
+    return Product({"g": groups}, pixels, channels, depth, *operands, outputs, problem.epilogue, problem.allows_half)
 
 
 class _DepthwiseByPixel(Algorithm):
@@ -232,7 +238,7 @@ class _DepthwiseByPixel(Algorithm):
             "weights_by_pixel", {"h": filters.h, "w": filters.w, "c": filters.n}, weights.dtype, weights
         )
         steps.move(Movement(weights.as_bits(), by_pixel.as_bits(), by_pixel.extents, {}))
-        tiling = DepthwiseTiles().tiling(problem, config)
+        tiling, by_pixel = DepthwiseTiles().tiling(problem, config), features.as_configured(by_pixel, config, "weights")
         steps.run(
             "", replace(tiling, views={**tiling.views, "weights": by_pixel}), config["local_size"], problem.epilogue
         )

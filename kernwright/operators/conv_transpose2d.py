@@ -12,6 +12,7 @@ from kernwright.algorithms import knobs
 from kernwright.algorithms.buffers import output_views
 from kernwright.algorithms.matmul.batch_lanes import BatchLanes
 from kernwright.algorithms.matmul.blocks import LocalBlocks
+from kernwright.algorithms.matmul.cooperative import CooperativeMatrices
 from kernwright.algorithms.matmul.form import Operand, Product
 from kernwright.algorithms.matmul.registers import RegisterTiles
 from kernwright.algorithms.matmul.series import ProductSeries
@@ -25,7 +26,17 @@ from kernwright.core.errors import invalid
 from kernwright.core.problem import Algorithm, Op, Pick, Problem
 from kernwright.core.tensor import TensorSpec
 from kernwright.operators.common import activations
-from kernwright.operators.common.arguments import Pair, check_dtype, check_shape, integer, margins, pair, plain, require
+from kernwright.operators.common.arguments import (
+    Pair,
+    arithmetic_params,
+    check_dtype,
+    check_shape,
+    integer,
+    margins,
+    pair,
+    plain,
+    require,
+)
 from kernwright.operators.common.images import (
     EDGES,
     Image,
@@ -63,6 +74,7 @@ class ConvTranspose2d(Op):
         groups: Any = 1,
         activation: Any = None,
         layout: Any = "NCHW",
+        arithmetic: Any = "f32",
     ) -> Problem:
         image, layout = checked_image(x, layout)
         check_dtype("x", x, FLOATS)
@@ -83,6 +95,7 @@ class ConvTranspose2d(Op):
             addends.append(Addend("bias", axis=channel_axis(layout)))
         epilogue = Epilogue.of(addends=addends, activation=activations.parse_activation(activation))
         params = {"layout": layout, "groups": groups, **window._asdict(), "output_padding": extra}
+        params.update(arithmetic_params(arithmetic, x.dtype))
         return Problem(self, inputs, output.spec(layout, x.dtype, x.ndim), params, epilogue)
 
     def reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
@@ -116,6 +129,7 @@ class ConvTranspose2d(Op):
         along_pixels = planar and (knobs.lockstep(device) or filters.c < device.native_vector_width)
         general = [
             ProductSeries("tensor_cores", TensorCores(), natural),
+            ProductSeries("matrices", CooperativeMatrices(), natural),
             ProductSeries("blocks", LocalBlocks(("left" if planar else "right",)), natural),
             *([direct, packed] if along_pixels else [packed, direct]),
         ]
@@ -160,6 +174,7 @@ class ConvTranspose2d(Op):
             "dilation": pick((1, 1, 1, 2, (1, 3))),
             "groups": groups,
             "activation": pick(activations.EXAMPLES),
+            "arithmetic": pick(("f32", "f16")),
         }
 
 
@@ -228,7 +243,8 @@ def _product(problem: Problem, phases: Mapping[str, Phases]) -> Product:
 
     depth = {"c": 0} if 0 in depth.values() else {**depth, **inputs}
     operands = Operand(x, in_image), Operand(weights)
-    return Product(batches, pixels, {**columns, **channels}, depth, *operands, outputs, problem.epilogue)
+    columns = {**columns, **channels}
+    return Product(batches, pixels, columns, depth, *operands, outputs, problem.epilogue, problem.allows_half)
 
 
 def _sliced(view: View, axis: str, phases: Phases, runs: Mapping[str, Run], field: str) -> View:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernwright.algorithms import knobs
+from kernwright.algorithms import features, knobs
 from kernwright.algorithms.buffers import output_views
 from kernwright.algorithms.tiling import Staged, Tiled, Tiling
 from kernwright.codegen.access import SCALAR, Lanes
@@ -22,7 +22,7 @@ from kernwright.core.sampling import random_array
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
 from kernwright.operators.common import activations
-from kernwright.operators.common.arguments import check_dtype, check_shape, require
+from kernwright.operators.common.arguments import arithmetic_params, check_dtype, check_shape, require
 from kernwright.operators.common.images import (
     EDGES,
     Image,
@@ -58,6 +58,7 @@ class DepthwiseConv2d(Op):
         weight_quant: Any = None,
         output_quant: Any = None,
         layout: Any = "NCHW",
+        arithmetic: Any = "f32",
     ) -> Problem:
         image, layout = checked_image(x, layout)
         check_dtype("x", x, (*FLOATS, *QUANTIZED))
@@ -71,7 +72,7 @@ class DepthwiseConv2d(Op):
             inputs["bias"] = bias
             addends.append(Addend("bias", axis=channel_axis(layout)))
 
-        params = {"layout": layout, **window._asdict()}
+        params = {"layout": layout, **window._asdict(), **arithmetic_params(arithmetic, x.dtype)}
         quants = {"input_quant": input_quant, "weight_quant": weight_quant, "output_quant": output_quant}
         if x.dtype in QUANTIZED:
             of_x = parse_quantization("input_quant", input_quant, x.dtype)
@@ -150,6 +151,7 @@ class DepthwiseConv2d(Op):
             dilation=dilation,
             padding=pick((1, 0, (0, 1, 2, 0), "same")) if fits else "same",
             activation=pick(activations.EXAMPLES if dtype in FLOATS else (None, "relu", "relu6")),
+            arithmetic=pick(("f32", "f16")),
         )
         if dtype in QUANTIZED:
             scale = pick((0.02, 3.0, [0.01 * (1 + channel % 7) for channel in range(channels)]))
@@ -204,6 +206,16 @@ class DepthwiseTiles(Tiled):
     # Larger kernels are loops. Tiles are limited by the code that they unroll to, and by registers.
     _MOST_UNROLLED_TAPS = 81
     _MOST_PRODUCTS = 600
+    _MOST_HALF_TAPS = 25
+
+    def space(self, problem: Problem, device: DeviceInfo) -> Space | None:
+        if (plain := super().space(problem, device)) is None:
+            return None
+        views, is_short = _views(problem), Window.of(problem).taps <= self._MOST_HALF_TAPS
+        # In NCHW the weights are read one at a time, and so never as a texel.
+        names = ("x",) if problem.params["layout"] == "NCHW" else ("x", "weights")
+        textured = features.with_texture(plain, device, [views[name] for name in names])
+        return features.with_half(textured, device, problem.allows_half and is_short and knobs.lockstep(device))
 
     def tile_space(self, problem: Problem, device: DeviceInfo) -> Space:
         layout, window = problem.params["layout"], Window.of(problem)
@@ -277,7 +289,9 @@ class DepthwiseTiles(Tiled):
         }
         template = "ops/depthwise.jinja" if window.taps <= self._MOST_UNROLLED_TAPS else "ops/depthwise_loop.jinja"
         grid = Grid({axis: extents[axis] for axis in order}, tile, (lanes.axis,))
-        return Tiling(template, _views(problem), grid, width, context, ("n", "c") if planar and multiplier == 1 else ())
+        views = _views(problem)
+        views.update({name: features.as_configured(views[name], config) for name in ("x", "weights")})
+        return Tiling(template, views, grid, width, context, ("n", "c") if planar and multiplier == 1 else ())
 
 
 def _row_step(window: Window) -> int:

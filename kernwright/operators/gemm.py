@@ -9,6 +9,7 @@ import numpy as np
 from kernwright.algorithms import knobs
 from kernwright.algorithms.buffers import output_views
 from kernwright.algorithms.matmul.blocks import LocalBlocks
+from kernwright.algorithms.matmul.cooperative import CooperativeMatrices
 from kernwright.algorithms.matmul.form import Operand, Product
 from kernwright.algorithms.matmul.matvec import matrix_vector
 from kernwright.algorithms.matmul.method import ByMethod
@@ -22,7 +23,7 @@ from kernwright.core.errors import invalid
 from kernwright.core.problem import UNREAD, Algorithm, Op, Pick, Problem
 from kernwright.core.tensor import TensorSpec
 from kernwright.operators.common import activations
-from kernwright.operators.common.arguments import check_dtype, flag, real, require
+from kernwright.operators.common.arguments import arithmetic_params, check_dtype, flag, real, require
 from kernwright.operators.common.images import EDGES
 from kernwright.operators.panels import batch_axes
 
@@ -50,11 +51,13 @@ class Gemm(Op):
         trans_a: Any = False,
         trans_b: Any = False,
         activation: Any = None,
+        arithmetic: Any = "f32",
     ) -> Problem:
         params: dict[str, Any] = {"trans_a": flag("trans_a", trans_a), "trans_b": flag("trans_b", trans_b)}
         (m, k), (depth, n) = _matrix("a", a, params["trans_a"]), _matrix("b", b, params["trans_b"])
         check_dtype("a", a, FLOATS)
         check_dtype("b", b, [a.dtype])
+        params.update(arithmetic_params(arithmetic, a.dtype))
         if k != depth:
             side = "columns" if params["trans_b"] else "rows"
             raise invalid(
@@ -98,11 +101,11 @@ class Gemm(Op):
             ByMethod("blocks", LocalBlocks(), product),
             ByMethod("pipelined_blocks", LocalBlocks(pipelined=True), product),
         ]
-        grouped = [ByMethod("tensor_cores", TensorCores(), product), *blocks]
+        units = [ByMethod("tensor_cores", TensorCores(), product), ByMethod("matrices", CooperativeMatrices(), product)]
         # A CPU reads panels faster than any other form of the matrix, so they come first where they cost nothing.
         if "b" in problem.constants and not knobs.lockstep(device) and n >= m:
             return [*registers, *matrix_vector(product, device)]
-        return [*matrix_vector(product, device), *grouped, *registers]
+        return [*matrix_vector(product, device), *units, *blocks, *registers]
 
     def tags(self, problem: Problem) -> Sequence[str]:
         transposes = "".join("nt"[problem.params[name]] for name in ("trans_a", "trans_b"))
@@ -127,6 +130,7 @@ class Gemm(Op):
             "trans_a": trans_a,
             "trans_b": trans_b,
             "activation": pick(activations.EXAMPLES),
+            "arithmetic": pick(("f32", "f16")),
         }
 
 
@@ -160,6 +164,5 @@ def _product(problem: Problem) -> Product:
     *counts, m, n = problem.output.shape
     outputs = output_views(problem, [*batches, "m", "n"])
     depth = {"k": left.view.axes["k"].extent}
-    return Product(
-        dict(zip(batches, counts, strict=True)), {"m": m}, {"n": n}, depth, left, right, outputs, problem.epilogue
-    )
+    extents = dict(zip(batches, counts, strict=True))
+    return Product(extents, {"m": m}, {"n": n}, depth, left, right, outputs, problem.epilogue, problem.allows_half)

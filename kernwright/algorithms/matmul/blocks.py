@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from kernwright.algorithms import features
 from kernwright.algorithms.matmul.form import Axes, Operand, Product
 from kernwright.algorithms.matmul.method import Method, by_cost, split_counts
 from kernwright.algorithms.matmul.steps import Steps
@@ -16,7 +17,7 @@ from kernwright.codegen.index import Index, unflattened
 from kernwright.codegen.names import Names
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo, Feature
-from kernwright.core.dtypes import F32
+from kernwright.core.dtypes import F16, F32
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
 
@@ -53,6 +54,20 @@ class Feed:
     def across(self) -> int:
         """The pieces in one line of the block."""
         return (self.depth if self.along_depth else self.size) // self.width
+
+    @property
+    def padded_line(self) -> int:
+        """An odd number of pieces for each line spreads the lines over the banks of local memory."""
+        return self.across | 1
+
+    @property
+    def padded_pieces(self) -> int:
+        return (self.size if self.along_depth else self.depth) * self.padded_line
+
+    def padded_place(self, position: Index, depth: Index | int) -> Index:
+        """The piece that starts at a point of the block, in a copy with padded lines."""
+        line, along = (position, Index.of(depth)) if self.along_depth else (Index.of(depth), position)
+        return line * self.padded_line + along // self.width
 
     @property
     def lanes(self) -> Lanes:
@@ -154,6 +169,7 @@ class LocalBlocks(Method):
 
     Local memory holds two steps of `depth`. While one is multiplied, the next is fetched to registers.
     `pipelined` also reads local memory ahead. That costs registers, and pays for large tiles over a long depth.
+    With `half`, the blocks stay f16, and each step is summed in half precision.
     """
 
     def __init__(self, pack: tuple[str, ...] = (), pipelined: bool = False) -> None:
@@ -190,11 +206,16 @@ class LocalBlocks(Method):
             "depth": [8, 16, 32],
             "splits": split_counts(product, 64),
         }
-        return by_cost(space, cost, slack=1.35)
+        found = by_cost(space, cost, slack=1.35)
+        in_half = product.allows_half and not self._pipelined and features.fits_local_memory(device, F16)
+        # The sums of a step take half as many registers again.
+        return found and features.with_half(found, device, in_half, lambda own: own["rows"] * own["columns"] <= 96)
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:
         (height, width), depth = _block(config), config["depth"]
-        with steps.split(self.packed(steps, product, height, width), config["splits"], 8) as part:
+        product = self.packed(steps, product, height, width)
+        views = (features.as_configured(own.view, config) for own in (product.left, product.right))
+        with steps.split(product.with_views(*views), config["splits"], 8) as part:
             left = Feed.of(part, part.left, part.rows, height, depth, 4)
             right = Feed.of(part, part.right, part.columns, width, depth, 4)
             blocking = Blocking(part, left, right)
@@ -202,6 +223,7 @@ class LocalBlocks(Method):
             context = {
                 **config,
                 "blocking": blocking,
+                "scalar": "half" if "half" in config else "float",
                 "pipelined": self._pipelined,
                 "warp": {"rows": _WARP_ROWS, "columns": _WARP_COLUMNS, "size": WARP},
                 "blocks": {name: _local_block(name, feed, stages) for name, feed in (("left", left), ("right", right))},
@@ -219,5 +241,6 @@ def _block(config: Config) -> tuple[int, int]:
 def _local_block(name: str, feed: Feed, stages: int) -> View:
     """A block that is transposed on its way in gets longer lines, which spreads its stores over the banks."""
     line = feed.size + 4 * feed.along_depth
-    spec = TensorSpec((stages, feed.depth, line), F32)
-    return replace(View.of(f"{name}_block", spec, ("stage", "k", "i")), local=True)
+    half = feed.operand.view.half
+    spec = TensorSpec((stages, feed.depth, line), F16 if half else F32)
+    return replace(View.of(f"{name}_block", spec, ("stage", "k", "i")), local=True, half=half)

@@ -37,6 +37,8 @@ class Product:
     #: The output and what its epilogue reads, by the product's axes.
     outputs: Views
     epilogue: Epilogue
+    #: Products, and short runs of their sums, may be computed in half precision.
+    allows_half: bool = False
 
     @property
     def row_axis(self) -> str:
@@ -67,6 +69,9 @@ class Product:
     def transposed(self) -> "Product":
         """The same sums, with rows and columns changing places."""
         return replace(self, rows=self.columns, columns=self.rows, left=self.right, right=self.left)
+
+    def with_views(self, left: View, right: View) -> "Product":
+        return replace(self, left=replace(self.left, view=left), right=replace(self.right, view=right))
 
     def offset(self, operand: Operand, point: Point) -> Point:
         """How far a step along the product's axes moves in an operand."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kernwright.algorithms import knobs
+from kernwright.algorithms import features, knobs
 from kernwright.algorithms.matmul.form import Product
 from kernwright.algorithms.matmul.method import ByMethod, Method, split_counts
 from kernwright.algorithms.matmul.steps import Steps
@@ -27,9 +27,11 @@ def matrix_vector(product: Product, device: DeviceInfo) -> list[ByMethod]:
         return []
     if device.has(Feature.FAST_LOCAL_MEMORY):
         return [ByMethod("matvec", _Slices(), wide)]
-    if _along_depth(wide):
-        return [ByMethod("matvec", _Dots(), wide)]
-    return [] if knobs.lockstep(device) else [ByMethod("matvec", _Streams(), wide)]
+    if not knobs.lockstep(device):
+        return [ByMethod("matvec", _Dots() if _along_depth(wide) else _Streams(), wide)]
+    alone = [ByMethod("matvec", _Dots(), wide)] * _along_depth(wide)
+    # Sub-groups let work-items share a sum where local memory is slow.
+    return [*alone, *[ByMethod("sliced_matvec", _Slices(), wide)] * device.has(Feature.SUBGROUP_ARITHMETIC)]
 
 
 def _along_depth(product: Product) -> bool:
@@ -51,8 +53,13 @@ def _widths(product: Product, device: DeviceInfo) -> tuple[list[int], int]:
     return widths, min(knobs.preferred_width(device, product.right.view, axis), widths[-1])
 
 
+def _apart(product: Product, config: Config) -> int:
+    """How far apart the work-items are that share a sum. Neighbouring work-items read neighbouring memory."""
+    return 1 if _along_depth(product) else int(config["local_size"] // config["slices"])
+
+
 class _Slices(Method):
-    """`slices` work-items share each sum, and add their parts up in local memory at the end."""
+    """`slices` work-items share each sum, and add their parts up at the end, in local memory or by shuffles."""
 
     def space(self, product: Product, device: DeviceInfo) -> Space:
         (_, m, n, k), dots, (widths, width) = product.sizes, _along_depth(product), _widths(product, device)
@@ -69,7 +76,8 @@ class _Slices(Method):
         }
         outputs = ceil_div(n, 1 if dots else width)
         slices = min(max(knobs.enough_items(device) // (2 * outputs), 32 if dots else 4), 128)
-        return Space(space, {"vector_width": width, "slices": slices, "local_size": min(256, 8 * slices)}, allows)
+        plain = Space(space, {"vector_width": width, "slices": slices, "local_size": min(256, 8 * slices)}, allows)
+        return features.with_subgroups(plain, device, lambda config: _apart(product, config))
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:
         width, size, slices = config["vector_width"], config["local_size"], config["slices"]
@@ -82,11 +90,13 @@ class _Slices(Method):
             "dots": dots,
             "grid": grid,
             "slices": slices,
+            "apart": _apart(product, config),
+            "shuffled": features.shuffled_members(steps.device, config, slices, _apart(product, config)),
             "parts": replace(View.of("parts", spec, ("row", "item", "lane")), local=True),
             "kept": Lanes("lane", outputs),
             "stored": Lanes(along, outputs),
         }
-        steps.run_groups("matmul/matvec.jinja", product, grid.items, size, width, **context)
+        steps.run_groups("matmul/matvec.jinja", product, grid.items, size, width, "subgroups" in config, **context)
 
 
 class _Dots(Method):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kernwright.algorithms import knobs
+from kernwright.algorithms import features, knobs
 from kernwright.algorithms.matmul.form import Product
 from kernwright.algorithms.matmul.method import Method, split_counts
 from kernwright.algorithms.matmul.steps import Steps
@@ -12,6 +12,9 @@ from kernwright.codegen.dialect import ceil_div
 from kernwright.codegen.grid import Grid
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.space import Config, Space
+
+#: The most products that are summed in half precision before the sum moves to a float.
+_HALF_RUN = 32
 
 
 class RegisterTiles(Method):
@@ -56,14 +59,19 @@ class RegisterTiles(Method):
             # Blocks in local memory nearly always win here, so these get few of the search's trials.
             sizes, splits = [size for size in sizes if size in (64, 128)] or sizes, splits[::3]
         space = {"vector_width": widths, "rows": rows, "columns": columns, "splits": splits, "local_size": sizes}
-        return Space(space, {**guess, "vector_width": native}, allows)
+        plain = Space(space, {**guess, "vector_width": native}, allows)
+        textured = features.with_texture(plain, device, (product.left.view, product.right.view))
+        return features.with_half(textured, device, product.allows_half and lockstep)
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:
         width, lockstep = config["vector_width"], knobs.lockstep(steps.device)
         tile = {product.row_axis: config["rows"], product.column_axis: config["columns"] * width}
+        names = product.left.view.name, product.right.view.name
         if self._pad:
             product = replace(product, left=steps.padded(product, product.left))
         product = self.packed(steps, product, *tile.values())
+        views = zip((product.left.view, product.right.view), names, strict=True)
+        product = product.with_views(*(features.as_configured(view, config, name) for view, name in views))
         # A core goes through neighbouring tiles in turn. They should share the operand that is dearer to fetch again.
         _, m, n, k = product.sizes
         keeps_right = not lockstep and n * k * product.right.view.itemsize > 256 << 10 and m > config["rows"]
@@ -74,6 +82,7 @@ class RegisterTiles(Method):
                 "rows": range(config["rows"]),
                 "columns": range(0, tile[part.column_axis], width),
                 "unroll": 4 if lockstep else 1,
+                "half_run": _HALF_RUN if "half" in config else 0,
             }
             axes = {**part.columns, **part.rows} if keeps_right else {**part.rows, **part.columns}
             grid = Grid({**part.batches, **axes}, tile, tuple(tile))

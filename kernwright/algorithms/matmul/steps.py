@@ -47,14 +47,22 @@ class Steps:
         name = "_".join(filter(None, (self.problem.op.name, stage)))
         self.launches.append(tiling.launch(name, self.device, local_size, epilogue, aliased, target in self._constants))
 
-    def run_groups(self, template: str, product: Product, groups: int, size: int, width: int, **context: Any) -> None:
+    def run_groups(
+        self,
+        template: str,
+        product: Product,
+        groups: int,
+        size: int,
+        width: int,
+        in_subgroups: bool = False,
+        **context: Any,
+    ) -> None:
         """Adds the product itself, as a kernel whose work-items share local memory."""
         context["product"] = product
         spec = KernelSpec(self.problem.op.name, template, product.views, groups * size, size, width, context)
         aliased = aliased_inputs(self.problem) if product.outputs[OUTPUT].name == OUTPUT else ()
-        self.launches.append(
-            render(replace(spec, epilogue=product.epilogue, aliased=aliased, cooperative=True), self.device)
-        )
+        spec = replace(spec, epilogue=product.epilogue, aliased=aliased, cooperative=True, subgroups=in_subgroups)
+        self.launches.append(render(spec, self.device))
 
     def move(self, movement: Movement) -> None:
         """Adds a copy, with its untuned config: it is a small part of the whole."""

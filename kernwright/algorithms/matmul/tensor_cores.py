@@ -1,21 +1,18 @@
 """f16 products on tensor cores, through inline PTX."""
 
 import math
-from dataclasses import replace
 
 from kernwright.algorithms import knobs
-from kernwright.algorithms.matmul.blocks import WARP, Blocking, Feed, group_cost
-from kernwright.algorithms.matmul.form import Axes, Operand, Product
+from kernwright.algorithms.matmul.blocks import WARP, group_cost
+from kernwright.algorithms.matmul.chunks import CHUNK, chunked_blocking
+from kernwright.algorithms.matmul.form import Product
 from kernwright.algorithms.matmul.method import Method, by_cost, split_counts
 from kernwright.algorithms.matmul.steps import Steps
-from kernwright.codegen.dialect import ceil_div, round_up
+from kernwright.codegen.dialect import ceil_div
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.dtypes import F16
 from kernwright.core.problem import OUTPUT
 from kernwright.core.space import Config, Space
-
-#: The elements in one asynchronous copy, and in one row of a matrix for ldmatrix.
-_CHUNK = 8
 
 
 class TensorCores(Method):
@@ -54,28 +51,13 @@ class TensorCores(Method):
         return by_cost(space, cost, slack=1.4)
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:
-        left, right = (
-            _in_chunks(steps, product, product.left, product.rows),
-            _in_chunks(steps, product, product.right, product.columns),
-        )
-        axis = product.depth_axis
-        product = replace(
-            product, left=left, right=right, depth={**product.depth, axis: round_up(product.depth[axis], _CHUNK)}
-        )
-        with steps.split(product, config["splits"], _CHUNK) as part:
-            sides = ((part.left, part.rows, "rows", "row_warps"), (part.right, part.columns, "columns", "column_warps"))
-            feeds = [
-                replace(
-                    Feed.of(part, operand, side, config[size] * config[warps], config["depth"], _CHUNK), width=_CHUNK
-                )
-                for operand, side, size, warps in sides
-            ]
-            blocking = Blocking(part, *feeds)
+        with chunked_blocking(steps, product, config) as blocking:
+            part = blocking.product
             context = {**config, "blocking": blocking, "local_bytes": _local_bytes(config), "gcd": math.gcd}
             context["store_width"] = knobs.aligned_width(part.outputs[OUTPUT], part.column_axis)
             size = WARP * config["row_warps"] * config["column_warps"]
             template = "matmul/tensor_cores.jinja"
-            steps.run_groups(template, blocking.with_bounded_operands(), blocking.grid.items, size, _CHUNK, **context)
+            steps.run_groups(template, blocking.with_bounded_operands(), blocking.grid.items, size, CHUNK, **context)
 
 
 def _local_bytes(config: Config) -> int:
@@ -83,13 +65,3 @@ def _local_bytes(config: Config) -> int:
     lines = config["rows"] * config["row_warps"] + config["columns"] * config["column_warps"]
     results = 4 * 16 * (config["columns"] + 8) * config["row_warps"] * config["column_warps"]
     return int(max(2 * config["stages"] * config["depth"] * lines, results))
-
-
-def _in_chunks(steps: Steps, product: Product, operand: Operand, side: Axes) -> Operand:
-    """The operand, or a copy of it if it cannot be read in aligned chunks."""
-    feed = Feed.of(product, operand, side, _CHUNK, _CHUNK, _CHUNK)
-    if feed.width == _CHUNK:
-        return operand
-    # Only a single axis can be padded to whole chunks without moving the positions that follow it.
-    axis = list(side)[-1] if not feed.along_depth and len(side) == 1 and len(product.depth) == 1 else product.depth_axis
-    return steps.chunked(operand, product.view_axis(operand, axis)[0], _CHUNK)

@@ -20,6 +20,7 @@ from kernwright.backends.gles.functions import GLError, take_error
 from kernwright.core.errors import DeviceError
 
 T = TypeVar("T")
+State = dict[object, object]
 
 _SYNC_GPU_COMMANDS_COMPLETE, _TIMEOUT_EXPIRED = 0x9117, 0x911B
 _WAIT_NANOSECONDS = 10**8
@@ -33,8 +34,9 @@ class Queue:
         self.display, self.gl = display, display.gl
         #: Deletions. Finalizers run on any thread and in the middle of any call, so they only add to this.
         self.garbage: collections.deque[Callable[[], None]] = collections.deque()
-        #: What the launches have bound, so that the next need not repeat it. It is emptied once that may have changed.
-        self.bound: dict[int, object] = {}
+        #: What the launches have bound in the context, and set in programs and textures, so that none is repeated.
+        self.bound: State = {}
+        self.settings: State = {}
         self._direct = display.new_context()
         _own_contexts.add(self._direct.handle)
         self._current = display.egl.GetCurrentContext
@@ -58,6 +60,10 @@ class Queue:
     def finish(self) -> None:
         self.run(self.gl.Finish, waits=True)
 
+    def forget_state(self) -> None:
+        self.bound.clear()
+        self.settings.clear()
+
     def leave_thread(self) -> None:
         """GLX refuses a context to a thread that has one from EGL, so ours stays no longer than it is of use."""
         if self._current() == self._direct.handle:
@@ -76,7 +82,8 @@ class Queue:
                 while self._fence and gl.ClientWaitSync(self._fence, 0, _WAIT_NANOSECONDS) == _TIMEOUT_EXPIRED:
                     pass
                 # A context sees what another did to an object only once it has bound that again.
-                self._last_context, self.bound = context, {}
+                self._last_context = context
+                self.forget_state()
             while self.garbage:
                 self.garbage.popleft()()
             try:
@@ -88,7 +95,7 @@ class Queue:
                 if passed:
                     gl.DeleteSync(passed)
                 if error := take_error(gl):
-                    self.bound = {}
+                    self.forget_state()
             if error:
                 raise GLError(f"the driver reports {error}")
             return result

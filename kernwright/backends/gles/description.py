@@ -8,14 +8,17 @@ from kernwright.backends import families
 from kernwright.backends.gles.context import Queue
 from kernwright.backends.gles.egl import OPENGL_API, Display
 from kernwright.backends.gles.functions import Functions, GLError, answer, take_error
+from kernwright.backends.optional_features import usable
 from kernwright.backends.shader_device import LARGEST_BUFFER
-from kernwright.core.device_info import DeviceInfo
+from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.tensor import MAX_ALIGNMENT
 
 _VENDOR, _RENDERER, _VERSION, _EXTENSIONS = 0x1F00, 0x1F01, 0x1F02, 0x1F03
 _MAJOR_VERSION, _MINOR_VERSION = 0x821B, 0x821C
 _MAX_GROUP_COUNT, _MAX_GROUP_SIZE, _MAX_INVOCATIONS, _MAX_SHARED_MEMORY = 0x91BE, 0x91BF, 0x90EB, 0x8262
 _MAX_STORAGE_BLOCKS, _MAX_STORAGE_BINDINGS, _MAX_BLOCK_SIZE, _OFFSET_ALIGNMENT = 0x90DB, 0x90DD, 0x90DE, 0x90DF
+_MAX_TEXELS, _TEXTURE_OFFSET_ALIGNMENT = 0x8C2B, 0x919F
+_FRAGMENT_SHADER, _MEDIUM_FLOAT, _FLOAT_PRECISION = 0x8B30, 0x8DF1, 23
 _NUM_PROGRAM_BINARY_FORMATS = 0x87FE
 _SM_COUNT_NV, _DEDICATED_KILOBYTES_NVX = 0x933B, 0x9047
 
@@ -39,9 +42,11 @@ def _description(display: Display) -> Description:
     gl = display.gl
     if (answer(gl.GetIntegerv, _MAJOR_VERSION), answer(gl.GetIntegerv, _MINOR_VERSION)) < (3, 1):
         raise GLError("compute shaders need OpenGL ES 3.1")
+    info = _info(display)
+    limits = [_OFFSET_ALIGNMENT, *[_TEXTURE_OFFSET_ALIGNMENT] * bool(info.max_texels)]
     return Description(
-        _info(display),
-        max(answer(gl.GetIntegerv, _OFFSET_ALIGNMENT), MAX_ALIGNMENT),
+        usable(info),
+        max(MAX_ALIGNMENT, *(answer(gl.GetIntegerv, limit) for limit in limits)),
         "GL_EXT_buffer_storage" in _text(gl, _EXTENSIONS).split(),
         answer(gl.GetIntegerv, _NUM_PROGRAM_BINARY_FORMATS) > 0,
     )
@@ -54,6 +59,11 @@ def _info(display: Display) -> DeviceInfo:
     units, memory = _nvidia_size(display) if "NVIDIA" in vendor else (0, 0)
     block_size = ctypes.c_int64()
     gl.GetInteger64v(_MAX_BLOCK_SIZE, ctypes.byref(block_size))
+    max_texels = answer(gl.GetIntegerv, _MAX_TEXELS) if "GL_EXT_texture_buffer" in _text(gl, _EXTENSIONS).split() else 0
+    features = [*families.shader_features(renderer), *[Feature.TEXEL_BUFFERS] * bool(max_texels)]
+    # OpenGL ES answers this only for the stages that draw. A device computes at the same precision in all.
+    bits = answer(gl.GetShaderPrecisionFormat, _FRAGMENT_SHADER, _MEDIUM_FLOAT, (ctypes.c_int * 2)())
+    features += [Feature.HALF_ARITHMETIC] * (bits < _FLOAT_PRECISION)
     return DeviceInfo(
         api="gles",
         name=name,
@@ -69,11 +79,12 @@ def _info(display: Display) -> DeviceInfo:
         max_local_size=min(answer(gl.GetIntegerv, _MAX_INVOCATIONS), answer(gl.GetIntegeri_v, _MAX_GROUP_SIZE, 0)),
         max_vector_width=4,
         native_vector_width=1,
-        features=tuple(map(str, families.shader_features(renderer))),
+        features=tuple(map(str, features)),
         # Groups fold into rows only past this limit, and so never into more rows than the second axis allows.
         max_groups=answer(gl.GetIntegeri_v, _MAX_GROUP_COUNT, 0) % 2**32,
         max_buffers=min(answer(gl.GetIntegerv, limit) for limit in (_MAX_STORAGE_BLOCKS, _MAX_STORAGE_BINDINGS)),
         max_loop_steps=families.max_loop_steps(renderer),
+        max_texels=max_texels,
     )
 
 

@@ -5,6 +5,7 @@ takes. They also follow PYOPENGL_PLATFORM, which is the application's to set.
 """
 
 import ctypes
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -40,9 +41,11 @@ EGL_SIGNATURES = {
     "QueryString": "s pi",
 }
 GL_SIGNATURES = {
+    "ActiveTexture": "- u",
     "AttachShader": "- uu",
     "BindBuffer": "- uu",
     "BindBufferRange": "- uuuzz",
+    "BindTexture": "- uu",
     "BufferData": "- uzpu",
     "BufferStorageEXT": "- uzpu",
     "ClientWaitSync": "u puq",
@@ -54,11 +57,13 @@ GL_SIGNATURES = {
     "DeleteProgram": "- u",
     "DeleteShader": "- u",
     "DeleteSync": "- p",
+    "DeleteTextures": "- ip",
     "DispatchCompute": "- uuu",
     "FenceSync": "p uu",
     "Finish": "- ",
     "Flush": "- ",
     "GenBuffers": "- ip",
+    "GenTextures": "- ip",
     "GetError": "u ",
     "GetInteger64v": "- up",
     "GetIntegeri_v": "- uup",
@@ -70,6 +75,7 @@ GL_SIGNATURES = {
     "GetProgramiv": "- uup",
     "GetShaderInfoLog": "- uipp",
     "GetShaderiv": "- uup",
+    "GetShaderPrecisionFormat": "- uupp",
     "GetString": "s u",
     "LinkProgram": "- u",
     "MapBufferRange": "p uzzu",
@@ -77,6 +83,7 @@ GL_SIGNATURES = {
     "ProgramBinary": "- uupi",
     "ProgramParameteri": "- uui",
     "ShaderSource": "- uipp",
+    "TexBufferRangeEXT": "- uuuzz",
     "Uniform1i": "- ii",
     "UnmapBuffer": "b u",
     "UseProgram": "- u",
@@ -110,6 +117,25 @@ class Functions:
         function = ctypes.CFUNCTYPE(*(_TYPES[letter] for letter in letters))(address)  # type: ignore[arg-type]
         setattr(self, name, function)
         return function
+
+
+class Recorder:
+    """Stands in for functions that return nothing, and keeps each call with its arguments already converted."""
+
+    def __init__(self, functions: Functions) -> None:
+        self._functions = functions
+        self.calls: list[Callable[[], None]] = []
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        function = getattr(self._functions, name)
+        # This pointer neither checks its arguments nor lets go of the interpreter's lock.
+        bare = ctypes.cast(function, ctypes.PYFUNCTYPE(None))
+
+        def record(*values: Any) -> None:
+            converted = (kind.from_param(value) for kind, value in zip(function.argtypes, values, strict=True))
+            self.calls.append(functools.partial(bare, *converted))
+
+        return record
 
 
 def answer(function: Any, *arguments: Any) -> int:

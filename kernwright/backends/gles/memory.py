@@ -113,7 +113,7 @@ class Memory:
                 self._delete(name)
 
     def _delete(self, name: int) -> None:
-        self.queue.bound.clear()  # The name may be given out again.
+        self.queue.forget_state()  # The name may be given out again.
         self._gl.DeleteBuffers(1, ctypes.byref(ctypes.c_uint(name)))
 
     def _copy(self, target: int, target_start: int, source: int, source_start: int, size: int) -> None:

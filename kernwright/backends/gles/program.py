@@ -34,8 +34,6 @@ class ShaderProgram:
             raise BuildError(f"{launch.name} does not build on {device_name}:\n{log}")
         #: The compiler drops uniforms that have no effect, and setting one of those may be an error.
         self.uniforms = self._uniform_locations()
-        #: The values that they were last given, by location.
-        self.offsets: dict[int, int] | None = None
         sizes = (ctypes.c_int * 3)()
         gl.GetProgramiv(self.name, _WORK_GROUP_SIZE, sizes)
         self.local_size = tuple(sizes)
@@ -83,7 +81,7 @@ class ShaderProgram:
 
 
 def _delete(queue: Queue, name: int) -> None:
-    queue.bound.clear()  # The name may be given out again.
+    queue.forget_state()  # The name may be given out again.
     queue.gl.DeleteProgram(name)
 
 

@@ -1,5 +1,6 @@
 """What an OpenCL device says of itself."""
 
+import ctypes
 import functools
 import re
 from dataclasses import replace
@@ -9,10 +10,12 @@ import pyopencl.array
 import pyopencl.tools
 
 from kernwright.backends.opencl.ptx_probe import takes_ptx
+from kernwright.backends.optional_features import usable
 from kernwright.core.device_info import DeviceInfo, Feature
 
 # Without -w, PoCL and NVIDIA print a count of warnings straight to stderr.
 BUILD_OPTIONS = b"-w"
+_SUB_GROUP_SIZES_INTEL, _USUAL_SUBGROUP_SIZE, _WARP = 0x4108, 16, 32
 
 
 def describe(device: cl.Device) -> DeviceInfo:
@@ -22,7 +25,10 @@ def describe(device: cl.Device) -> DeviceInfo:
     features.append(Feature.UNALIGNED_VECTORS if kind == "cpu" else Feature.LOCKSTEP)
     if kind != "cpu" and device.local_mem_type == cl.device_local_mem_type.LOCAL:
         features.append(Feature.FAST_LOCAL_MEMORY)
-    widest = _widest_vector(device)
+    widest, subgroup_size, extensions = _widest_vector(device), _subgroup_size(device), device.extensions.split()
+    max_texels = _max_texels(device)
+    features += [Feature.HALF_ARITHMETIC] * ("cl_khr_fp16" in extensions)
+    features += [Feature.SUBGROUP_ARITHMETIC] * bool(subgroup_size) + [Feature.TEXEL_BUFFERS] * bool(max_texels)
     info = DeviceInfo(
         api="opencl",
         name=device.name.strip(),
@@ -38,11 +44,32 @@ def describe(device: cl.Device) -> DeviceInfo:
         max_vector_width=widest,
         native_vector_width=min(max(device.native_vector_width_float, 4), widest) if kind == "cpu" else 1,
         features=tuple(map(str, features)),
+        subgroup_size=subgroup_size,
+        max_texels=max_texels,
     )
     # Only a compiler that has NVIDIA's options can have its assembler, so no other device pays for the probe.
-    if "cl_nv_compiler_options" in device.extensions and takes_ptx(info, functools.partial(_builds, device)):
-        return replace(info, features=(*info.features, str(Feature.PTX_MMA)))
-    return info
+    if "cl_nv_compiler_options" in extensions and takes_ptx(info, functools.partial(_builds, device)):
+        more = str(Feature.PTX_MMA), str(Feature.SUBGROUP_ARITHMETIC)
+        info = replace(info, features=(*info.features, *more), subgroup_size=_WARP)
+    return usable(info)
+
+
+def _subgroup_size(device: cl.Device) -> int:
+    """Only Intel's extensions let a kernel fix the size. Elsewhere the compiler picks one for each kernel."""
+    if not {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= set(device.extensions.split()):
+        return 0
+    sizes = (ctypes.c_size_t * 16)()
+    ask = getattr(ctypes.CDLL(cl._cl.__file__), "clGetDeviceInfo", None)  # pyopencl does not know this name.
+    if ask:
+        ask(ctypes.c_void_p(device.int_ptr), _SUB_GROUP_SIZES_INTEL, ctypes.c_size_t(ctypes.sizeof(sizes)), sizes, None)
+    return int(min(filter(None, sizes), key=lambda size: abs(size - _USUAL_SUBGROUP_SIZE), default=0))
+
+
+def _max_texels(device: cl.Device) -> int:
+    try:
+        return int(device.image_max_buffer_size) if device.image_support else 0
+    except cl.Error:  # Images of buffers came with OpenCL 1.2.
+        return 0
 
 
 def _widest_vector(device: cl.Device) -> int:

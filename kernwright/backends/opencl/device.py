@@ -98,7 +98,8 @@ class OpenCLDevice(Device):
             with self._lock:
                 if self._queue is None:
                     try:
-                        queue = cl.CommandQueue(cl.Context([self._device]))
+                        context = cl.Context([self._device])  # Not every driver's queue keeps its context alive.
+                        queue = cl.CommandQueue(context)
                         self._pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue))
                         self.use(queue)
                         _own_queues[queue] = self

@@ -11,6 +11,7 @@ import pyopencl.array
 import pyopencl.tools
 
 from kernwright.backends.device import DeviceArray, Launcher
+from kernwright.backends.opencl.texture import Texture
 from kernwright.core.errors import BuildError, DeviceError
 from kernwright.core.plan import Launch
 from kernwright.core.tensor import MAX_ALIGNMENT
@@ -42,12 +43,13 @@ class KernelLauncher(Launcher):
         )
         self._sizes = launch.grid, launch.local
         self._set_argument = self._kernel.set_arg
-        self._buffers, self._offsets, self._pointers = (
+        self._buffers, self._offsets, self._pointers, self._texels = (
             [(position, argument.buffer) for position, argument in enumerate(launch.arguments) if argument.kind == kind]
-            for kind in ("buffer", "offset", "pointer")
+            for kind in ("buffer", "offset", "pointer", "texels")
         )
         self._last_offsets: list[int | None] = [None] * len(launch.arguments)
         self._sub_buffers: dict[int, Any] = {}
+        self._textures = {name: Texture(queue) for _, name in self._texels}
 
     def without_event(self, queue: cl.CommandQueue) -> Callable[[], int]:
         """The bare call into the driver, which returns its status. It is good only while this launcher lives."""
@@ -57,6 +59,10 @@ class KernelLauncher(Launcher):
 
     def bind(self, arrays: Mapping[str, DeviceArray]) -> None:
         set_argument, last_offsets = self._set_argument, self._last_offsets
+        for position, name in self._texels:
+            texture = self._textures[name]
+            arrays = {**arrays, name: texture.cover(arrays[name])}
+            set_argument(position, texture.image)
         for position, name in self._buffers:
             set_argument(position, arrays[name].base_data)
         for position, name in self._offsets:

@@ -4,6 +4,7 @@ import ctypes
 from typing import Any, NamedTuple
 
 from kernwright.backends import families
+from kernwright.backends.optional_features import usable
 from kernwright.backends.shader_device import LARGEST_BUFFER, MARGIN_BYTES
 from kernwright.backends.vulkan import structs
 from kernwright.backends.vulkan.compiler import Compiler
@@ -13,7 +14,7 @@ from kernwright.backends.vulkan.instance import VULKAN_1_1, Instance
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.tensor import MAX_ALIGNMENT
 
-_COMPUTE_QUEUE, _DEVICE_LOCAL_HEAP, _CPU = 0x2, 0x1, 4
+_GRAPHICS_QUEUE, _COMPUTE_QUEUE, _DEVICE_LOCAL_HEAP, _CPU = 0x1, 0x2, 0x1, 4
 _OFFSET_BYTES = 4
 _VENDORS = {
     0x1002: "AMD",
@@ -78,7 +79,9 @@ def describe(instance: Instance, physical: int, compiler: Compiler) -> Descripti
     """None for a device that cannot run our shaders."""
     vk = instance.vk
     queues = listed(structs.QueueFamilyProperties, vk.GetPhysicalDeviceQueueFamilyProperties, physical)
-    family = next((at for at, own in enumerate(queues) if own.queueFlags & _COMPUTE_QUEUE), None)
+    able = [at for at, own in enumerate(queues) if own.queueFlags & _COMPUTE_QUEUE]
+    # On a queue that cannot draw, NVIDIA starts work sooner and fits more groups with shared memory on a compute unit.
+    family = min(able, key=lambda at: queues[at].queueFlags & _GRAPHICS_QUEUE, default=None)
     version = answer(structs.PhysicalDeviceProperties, vk.GetPhysicalDeviceProperties, physical).apiVersion
     if family is None or version < VULKAN_1_1:
         return None
@@ -92,12 +95,14 @@ def describe(instance: Instance, physical: int, compiler: Compiler) -> Descripti
     features = [feature for feature in features if shapes or feature != Feature.COOPERATIVE_MATRIX]
     limits, control = properties.limits, properties.control
     return Description(
-        _info(properties, memory, features, subgroup_size, shapes),
+        usable(_info(properties, memory, features, subgroup_size, shapes)),
         physical,
         capabilities,
         family,
         memory_types=[own.propertyFlags for own in memory.memoryTypes[: memory.memoryTypeCount]],
-        binding_alignment=max(limits.minStorageBufferOffsetAlignment, MAX_ALIGNMENT),
+        binding_alignment=max(
+            limits.minStorageBufferOffsetAlignment, limits.minTexelBufferOffsetAlignment, MAX_ALIGNMENT
+        ),
         max_groups=tuple(limits.maxComputeWorkGroupCount),
         cache_id=bytes(properties.core.pipelineCacheUUID),
         max_sized_subgroups=control.maxComputeWorkgroupSubgroups * capabilities.can_require_subgroup_size(control),

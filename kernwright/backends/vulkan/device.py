@@ -7,7 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from kernwright.backends.device import FORKED, Address, Launcher
-from kernwright.backends.shader_device import PROGRAMS_KEPT, ShaderDevice, bound_arguments, group_counts
+from kernwright.backends.shader_device import (
+    PROGRAMS_KEPT,
+    ShaderDevice,
+    bound_arguments,
+    group_counts,
+    textured_bindings,
+)
 from kernwright.backends.vulkan.compiler import Compiler
 from kernwright.backends.vulkan.description import Description
 from kernwright.backends.vulkan.instance import Instance
@@ -22,6 +28,10 @@ from kernwright.core.plan import Launch, Plan
 from kernwright.core.tensor import MAX_ALIGNMENT
 from kernwright.store.binaries import Binaries
 
+#: How many buffers and textures a pipeline takes, and what tells one pipeline from another: its code and those.
+_Counts = tuple[int, int]
+_Identity = tuple[str, _Counts]
+
 
 class VulkanDevice(ShaderDevice):
     """Opens the device when first used, so that listing devices opens none."""
@@ -32,9 +42,8 @@ class VulkanDevice(ShaderDevice):
         self.info, self.address = description.info, address
         self._instance, self._description, self._compiler = instance, description, compiler
         self._queue: Queue | None = None
-        self._layouts: dict[int, Layout] = {}
-        #: By the code and the number of buffers.
-        self._pipelines: dict[tuple[str, int], Pipeline] = {}
+        self._layouts: dict[_Counts, Layout] = {}
+        self._pipelines: dict[_Identity, Pipeline] = {}
         self._opening, self._building = threading.Lock(), threading.Lock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "inherited", True))
@@ -99,15 +108,15 @@ class VulkanDevice(ShaderDevice):
             )
         return counts
 
-    def _built(self, launches: Sequence[Launch], binaries: Binaries | None) -> dict[tuple[str, int], Pipeline]:
+    def _built(self, launches: Sequence[Launch], binaries: Binaries | None) -> dict[_Identity, Pipeline]:
         """Those that are missing are built side by side: neither glslang nor the driver holds the interpreter."""
         distinct = {_identity(launch): launch for launch in launches}
         keys = {own: self.binary_key(launch) for own, launch in distinct.items()}
         stored = {own: None if binaries is None else binaries.get(key) for own, key in keys.items()}
-        for _, count in distinct:
-            self._layouts[count] = self._layouts.get(count) or Layout(self.queue, count)
+        for _, counts in distinct:
+            self._layouts[counts] = self._layouts.get(counts) or Layout(self.queue, *counts)
 
-        def pipeline(own: tuple[str, int]) -> Pipeline:
+        def pipeline(own: _Identity) -> Pipeline:
             known = self._pipelines.get(own)
             return known or Pipeline(self.queue, self._layouts[own[1]], distinct[own], stored[own], self._compiler)
 
@@ -123,5 +132,5 @@ class VulkanDevice(ShaderDevice):
         return built
 
 
-def _identity(launch: Launch) -> tuple[str, int]:
-    return launch.code, len(bound_arguments(launch))
+def _identity(launch: Launch) -> _Identity:
+    return launch.code, (len(bound_arguments(launch)), len(textured_bindings(launch)))

@@ -43,7 +43,8 @@ class Pipeline:
 
     def _check_interface(self, launch: Launch) -> None:
         interface, info, count = self.interface, self._queue.description.info, self.layout.count
-        if interface.has_other_resources or max(interface.writes, default=0) >= count:
+        textures = set(range(count, count + self.layout.textures))
+        if interface.other_bindings != textures or max(interface.writes, default=0) >= count:
             raise BuildError(f"it may declare only storage buffers, at the bindings 0 to {count - 1} of its tensors")
         if interface.has_push_constants and all(argument.kind != "offset" for argument in launch.arguments):
             raise BuildError("it declares push constants, and is given none")

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernwright.backends.device import Launcher
-from kernwright.backends.shader_device import bound_arguments, bound_range, check_local_size
+from kernwright.backends.shader_device import bound_arguments, bound_range, check_local_size, textured_bindings
 from kernwright.backends.vulkan import structs
 from kernwright.backends.vulkan.features import COMPUTE_STAGE
 from kernwright.backends.vulkan.memory import Block
@@ -23,6 +23,8 @@ from kernwright.core.tensor import MAX_ALIGNMENT
 _COMPUTE_BIND_POINT = 1
 _TIMESTAMP_QUERY, _ALL_COMMANDS, _WAIT_FOR_64_BITS = 2, 0x10000, 0x3
 _RECORDINGS_KEPT = 32
+#: R16G16B16A16_SFLOAT and R32G32B32A32_SFLOAT, by the size of an element.
+_TEXEL_FORMATS = {2: 97, 4: 109}
 
 #: A block, the start and size of the bytes that a shader sees there, and the tensor's offset in those, in elements.
 Binding = tuple[Block, int, int, int]
@@ -32,6 +34,8 @@ class Step(NamedTuple):
     pipeline: Pipeline
     groups: tuple[int, ...]
     bindings: tuple[Binding, ...]
+    #: For each texture, the binding whose bytes it shows, and its format.
+    textures: Sequence[tuple[int, int]]
 
 
 class Dispatch(Launcher):
@@ -48,24 +52,31 @@ class Dispatch(Launcher):
     ) -> None:
         check_local_size(launch, pipeline.interface.local_size)
         self._queue, self._pipeline, self._groups, self._nothing = queue, pipeline, groups, nothing
-        self._arguments = [(name, is_pointer, name in views) for name, is_pointer in bound_arguments(launch)]
+        self._textured, self._textures = textured_bindings(launch), list[tuple[int, int]]()
+        self._arguments = [
+            (name, is_pointer, name in views, at in self._textured)
+            for at, (name, is_pointer) in enumerate(bound_arguments(launch))
+        ]
         self._info, self._alignment = queue.description.info, queue.description.binding_alignment
         self.bindings: tuple[Binding, ...] = ()
 
     @property
     def step(self) -> Step:
-        return Step(self._pipeline, self._groups, self.bindings)
+        return Step(self._pipeline, self._groups, self.bindings, self._textures)
 
     def enqueue(self, events: Sequence[Any] | None) -> None:
         Chain(self._queue, [self])()
 
     def bind(self, arrays: Mapping[str, Any]) -> None:
-        self.bindings = tuple([self._binding(arrays[name], pointer, view) for name, pointer, view in self._arguments])
+        self.bindings = tuple([self._binding(arrays[name], *kind) for name, *kind in self._arguments])
+        if self._textured:
+            sizes = ((at, arrays[self._arguments[at][0]].dtype.itemsize) for at in self._textured)
+            self._textures = [(at, _TEXEL_FORMATS[size]) for at, size in sizes]
 
-    def _binding(self, array: Any, is_pointer: bool, is_view: bool) -> Binding:
+    def _binding(self, array: Any, is_pointer: bool, is_view: bool, is_texture: bool) -> Binding:
         if (allocation := array.base_data) is None:
             return self._nothing
-        start, size = bound_range(array, is_pointer, self._alignment, self._info)
+        start, size = bound_range(array, is_pointer, self._alignment, self._info, is_texture)
         if is_view and (span := array._span):
             # Only its own bytes, so that launches on other parts of the buffer need not wait for this one.
             start = span.start // self._alignment * self._alignment
@@ -78,7 +89,7 @@ def needs_barrier(steps: Iterable[Step]) -> list[bool]:
     waits: list[bool] = []
     running: list[tuple[Block, int, int, bool]] = []
     for step in steps:
-        used = step.pipeline.interface.writes.items()
+        used = [*step.pipeline.interface.writes.items(), *((at, False) for at, _ in step.textures)]
         own = [
             (block, start, start + size, writes) for at, writes in used for block, start, size, _ in [step.bindings[at]]
         ]
@@ -102,8 +113,9 @@ class Recording:
     def __init__(self, queue: Queue, runs: Sequence[Sequence[Step]], timestamps: int = 0) -> None:
         self._queue, vk = queue, queue.vk
         self._sets: list[tuple[Pipeline, int]] = []
+        self._views: list[int] = []
         self.commands = commands = queue.begin()
-        release = functools.partial(_release, queue, commands, self._sets)
+        release = functools.partial(_release, queue, commands, self._sets, self._views)
         weakref.finalize(self, queue.garbage.append, release).atexit = False
         if timestamps:
             vk.CmdResetQueryPool(commands, timestamps, 0, 2)
@@ -119,9 +131,8 @@ class Recording:
 
     def _dispatch(self, step: Step) -> None:
         vk, commands, layout = self._queue.vk, self.commands, step.pipeline.layout
-        descriptors = layout.new_set(
-            [own for block, start, size, _ in step.bindings for own in (block.handle, start, size)]
-        )
+        ranges = [own for block, start, size, _ in step.bindings for own in (block.handle, start, size)]
+        descriptors = layout.new_set(ranges, [self._view(step.bindings[at], texels) for at, texels in step.textures])
         self._sets.append((step.pipeline, descriptors))
         offsets = struct.pack(f"{layout.count}i", *[binding[-1] for binding in step.bindings])
         sets = ctypes.byref(ctypes.c_uint64(descriptors))
@@ -130,9 +141,17 @@ class Recording:
         vk.CmdPushConstants(commands, layout.handle, COMPUTE_STAGE, 0, len(offsets), offsets)
         vk.CmdDispatch(commands, *step.groups)
 
+    def _view(self, binding: Binding, texels: int) -> int:
+        block, start, size, _ = binding
+        request = structs.BufferViewCreateInfo(buffer=block.handle, format=texels, offset=start, range=size)
+        self._views.append(self._queue.create(request))
+        return self._views[-1]
 
-def _release(queue: Queue, commands: int, sets: Iterable[tuple[Pipeline, int]]) -> None:
+
+def _release(queue: Queue, commands: int, sets: Iterable[tuple[Pipeline, int]], views: Iterable[int]) -> None:
     queue.spare_commands.append(commands)
+    for view in views:
+        queue.vk.DestroyBufferView(queue.handle, view, None)
     for pipeline, descriptors in sets:
         pipeline.layout.spare_sets.append(descriptors)
 

@@ -18,8 +18,8 @@ class Interface(NamedTuple):
     local_size: tuple[int, ...]
     #: For each binding of a storage buffer in set 0, whether the shader may write to it.
     writes: dict[int, bool]
-    #: It has some other resource, such as an image or a uniform block.
-    has_other_resources: bool
+    #: The bindings of its other resources, such as textures and uniform blocks.
+    other_bindings: set[int]
     has_push_constants: bool
     shared_bytes: int
     uses_subgroups: bool
@@ -45,14 +45,14 @@ def interface_of(spirv: bytes) -> Interface:
     read_only = {(own[0], own[1]) for own in found.get(_MEMBER_DECORATE, ()) if own[2] == _NON_WRITABLE}
     variables = [tuple(own[:3]) for own in found.get(_VARIABLE, ())]
     writes: dict[int, bool] = {}
-    others = False
+    others = set()
     for pointer, name, storage in variables:
         if (binding := decorations.get((name, _BINDING))) is None:
             continue
         if storage == _STORAGE_BUFFER and members[pointer] and not decorations.get((name, _DESCRIPTOR_SET)):
             writes[binding] = writes.get(binding, False) or not read_only.issuperset(members[pointer])
         else:
-            others = True
+            others.add(binding)
     return Interface(
         next((tuple(own[2:]) for own in found.get(_EXECUTION_MODE, ()) if own[1] == _LOCAL_SIZE), (1, 1, 1)),
         writes,

@@ -214,6 +214,7 @@ MemoryBarrier = _struct("MemoryBarrier", 46, "u:srcAccessMask u:dstAccessMask")
 BufferCreateInfo = _struct(
     "BufferCreateInfo", 12, "u:flags q:size u:usage i:sharingMode u:queueFamilyIndexCount p:pQueueFamilyIndices"
 )
+BufferViewCreateInfo = _struct("BufferViewCreateInfo", 13, "u:flags q:buffer i:format q:offset q:range")
 MemoryRequirements = _struct("MemoryRequirements", None, "q:size q:alignment u:memoryTypeBits")
 MemoryAllocateInfo = _struct("MemoryAllocateInfo", 5, "q:allocationSize u:memoryTypeIndex")
 BufferCopy = _struct("BufferCopy", None, "q:srcOffset q:dstOffset q:size")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernwright.core.dtypes import DType, unsigned
+from kernwright.core.dtypes import F16, DType, unsigned
 from kernwright.core.errors import invalid
 from kernwright.core.tensor import TensorSpec
 
@@ -46,6 +46,11 @@ def not_negative(argument: str, value: Any) -> float:
     if real(argument, value) < 0:
         raise invalid(argument, value, "a number that is not negative")
     return real(argument, value)
+
+
+def arithmetic_params(arithmetic: Any, dtype: DType) -> dict[str, str]:
+    """Empty unless half arithmetic can make a difference, so that other calls are the same problem without it."""
+    return {"arithmetic": "f16"} if choice("arithmetic", arithmetic, ("f32", "f16")) == "f16" and dtype == F16 else {}
 
 
 def flag(argument: str, value: Any) -> bool:

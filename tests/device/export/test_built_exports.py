@@ -9,6 +9,7 @@ import pytest
 
 from kernwright import TensorSpec, constant, describe, ops
 from kernwright.algorithms.variants import Variants
+from kernwright.core.device_info import Feature
 from kernwright.export.folder import write_export
 from kernwright.export.package import Package
 from kernwright.operators import REGISTRY
@@ -51,6 +52,17 @@ def check_export(folder, line, problem):
     compare(problem, np.frombuffer(got, problem.output.dtype), inputs)
     assert (folder / f"lib{manifest['name']}.a").exists()
     return manifest
+
+
+def test_kernels_that_read_textures(device, folder):
+    """One image is of the caller's buffer, and one of a packed copy."""
+    if not device.info.has(Feature.TEXEL_BUFFERS):
+        pytest.skip("this device has no images")
+    described = device_file(folder.parent / "gpu.json", as_gpu(device.info))
+    line = f"gemm --a 12x16 --b 16x20 --dtype f16 --device {described}"
+    problem = describe(ops.gemm, TensorSpec((12, 16), "f16"), TensorSpec((16, 20), "f16"))
+    manifest = check_export(folder, f"{line} --config algorithm=packed_b --config texture=both", problem)
+    assert [own["kind"] for own in manifest["launches"][-1]["arguments"]].count("texels") == 2
 
 
 DEPTHWISE = "depthwise_conv2d --x 2x5x9x11 --weights 5x1x3x3 --bias 5 --padding 1 --activation relu6"

@@ -14,7 +14,6 @@ from kernwright import ops
 from kernwright.backends.vulkan import recording, transfers
 from kernwright.backends.vulkan.device import VulkanDevice
 from kernwright.backends.vulkan.functions import DEVICE_LOST
-from kernwright.backends.vulkan.queue import COMPUTE
 from kernwright.core.errors import BuildError, DeviceError
 from kernwright.core.plan import Argument, Buffer, Launch, Plan
 from kernwright.core.tensor import TensorSpec
@@ -104,10 +103,7 @@ def test_a_network_is_recorded_once_and_submitted_whole(vulkan, monkeypatch):
 def test_the_validation_layers_hear_of_a_missing_barrier(own, monkeypatch):
     if not hasattr(own._instance, "_callback"):
         pytest.skip("the validation layers are off")
-    barrier = own.queue.barrier
-    monkeypatch.setattr(
-        own.queue, "barrier", lambda commands, *stages: stages == (COMPUTE,) * 2 or barrier(commands, *stages)
-    )
+    monkeypatch.setattr(recording, "needs_barrier", lambda steps: [False] * len(steps))
     with pytest.raises(DeviceError, match="SYNC-HAZARD"):
         result_of(own, plan_of(launch("x[x_offset]"), launch("x[x_offset] + 1", "y", "x")))
 

@@ -1,0 +1,81 @@
+"""The knobs that turn a device's optional features on. A config without one of them gets the portable code."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from kernwright.algorithms import knobs
+from kernwright.codegen.dialect import TEXEL, WORD
+from kernwright.codegen.view import View
+from kernwright.core.device_info import DeviceInfo, Feature, MatrixShape
+from kernwright.core.dtypes import F16, FLOATS, DType
+from kernwright.core.space import Config, Space
+
+_BOTH = "both"
+_HALVES_TO_FLOATS = ("float16", "float16", "float32")
+
+
+def with_half(
+    space: Space, device: DeviceInfo, allowed: bool, suits: Callable[[Config], bool] = lambda config: True
+) -> Space:
+    """Adds `half`, which is on by default: products, and short runs of their sums, are computed in half precision."""
+    if not allowed or not device.has(Feature.HALF_ARITHMETIC):
+        return space
+    return _with_knob(space, "half", [1], 1, suits)
+
+
+def with_subgroups(space: Space, device: DeviceInfo, apart: Callable[[Config], int]) -> Space:
+    """Adds `subgroups`, which is on by default: a team adds its parts up by shuffles as far as it can.
+
+    `apart` gives the distance between the work-items of a team.
+    """
+    if not device.has(Feature.SUBGROUP_ARITHMETIC):
+        return space
+    size = device.subgroup_size
+    return _with_knob(space, "subgroups", [1], 1, lambda own: own["local_size"] % size == 0 and apart(own) < size)
+
+
+def shuffled_members(device: DeviceInfo, config: Config, members: int, apart: int) -> int:
+    """How many members of a team combine their parts by shuffles."""
+    return min(members, device.subgroup_size // apart) if "subgroups" in config else 1
+
+
+def with_texture(space: Space, device: DeviceInfo, operands: Sequence[View]) -> Space:
+    """Adds `texture`, which names the operand that is read through the texture cache, or "both"."""
+    if not device.has(Feature.TEXEL_BUFFERS) or not knobs.lockstep(device):
+        return space
+    names = [view.name for view in operands if view.dtype in FLOATS and TEXEL <= view.span <= device.max_texels]
+    values = [*names, *[_BOTH] * (len(names) > 1)]
+    return _with_knob(space, "texture", values, None, lambda config: config["vector_width"] == TEXEL)
+
+
+def as_configured(view: View, config: Config, name: str = "") -> View:
+    """An operand as the config reads it. `name` is the operand's own, if the view is of a copy."""
+    return replace(view, half="half" in config, texture=config.get("texture") in (name or view.name, _BOTH))
+
+
+def matrix_shape(device: DeviceInfo) -> MatrixShape | None:
+    """The largest cooperative product of f16 matrices with f32 sums, among those whose lines are whole 16 bytes."""
+    if not device.has(Feature.COOPERATIVE_MATRIX) or not device.subgroup_size:
+        return None
+    shapes = (own for own in map(MatrixShape.parse, device.matrix_shapes) if own[3:] == _HALVES_TO_FLOATS)
+    whole = (own for own in shapes if own.m % 8 == own.n % 8 == own.k % 8 == 0)
+    return max(whole, key=lambda own: own.m * own.n * own.k, default=None)
+
+
+def fits_local_memory(device: DeviceInfo, dtype: DType) -> bool:
+    """Whether an array in local memory can have elements of this type."""
+    has_halves = device.has(Feature.HALF_ARITHMETIC) and device.has(Feature.STORAGE_16BIT)
+    return dtype.itemsize >= WORD or device.has(Feature.SIZED_INTEGERS) or (dtype == F16 and has_halves)
+
+
+def _with_knob(
+    space: Space, name: str, values: Sequence[object], preferred: object, suits: Callable[[Config], bool]
+) -> Space:
+    def allows(config: Config) -> bool:
+        others = {knob: value for knob, value in config.items() if knob != name}
+        return space.allows(others) and (name not in config or suits(config))
+
+    # The feature must not pull the other knobs away from their guesses.
+    guess = space.nearest() if preferred is not None else None
+    preferred = preferred if guess and suits(guess) else None
+    return Space({**space.knobs, name: [None, *values]}, {**space.preferred, name: preferred}, allows)
