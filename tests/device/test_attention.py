@@ -43,7 +43,7 @@ def described(queries, keys, depth, columns, mask=None, dtype="f16", **params):
     return kernwright.describe("attention", *(TensorSpec(shape, dtype) for shape in shapes), mask, **params)
 
 
-@pytest.fixture(params=["default", pytest.param("gles", marks=slow)])
+@pytest.fixture(params=["default", pytest.param("gles", marks=slow), pytest.param("vulkan", marks=slow)])
 def target(request, device):
     return device if request.param == "default" else device_with(request.param)
 

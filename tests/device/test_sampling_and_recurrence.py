@@ -20,7 +20,9 @@ from tests.device.test_oclgrind import simulated
 from tests.examples import GLES, GPU, as_gpu
 
 
-@pytest.fixture(params=[pytest.param("opencl", marks=pytest.mark.slow), "gles"])
+@pytest.fixture(
+    params=[pytest.param("opencl", marks=pytest.mark.slow), "gles", pytest.param("vulkan", marks=pytest.mark.slow)]
+)
 def device(request):
     return device_with(request.param)
 
