@@ -208,8 +208,9 @@ class Teams(Algorithm):
         }
         guess = self._guess(device)
         if device.has(Feature.PTX_MMA) and self._streamed() and 16 << 10 <= rows.nbytes <= 128 << 10:
-            # Wider values keep memory busy for longer, and the rows ahead would only push others out of the cache.
-            space["lookahead"], guess["lookahead"] = [0, 1], int(rows.computation.guide.itemsize == 2)
+            # Wider values keep memory busy for longer, and longer rows would only push each other out of the cache.
+            pays = rows.computation.guide.itemsize == 2 and rows.nbytes <= 96 << 10
+            space["lookahead"], guess["lookahead"] = [0, 1], int(pays)
         return Space(space, guess, allows)
 
     def _streamed(self) -> str | None:
@@ -230,10 +231,15 @@ class Teams(Algorithm):
             # A row that stays in registers is read from memory once. Failing that, few rows at a time stay in cache.
             each = max(_USUALLY_HELD // (width * len(rows.reread)), 1)
             slices = min(max(slices, _power_of_two(ceil_div(steps, each))), 1024 if rows.by_rows else 128)
-            if slices == 1024 <= device.max_local_size and rows.length * len(rows.reread) <= _MOST_HELD_BY_GROUP:
+            fits = rows.length * len(rows.reread) <= _MOST_HELD_BY_GROUP and steps <= 512 * rows.unrolls()[-1]
+            if slices == 1024 <= device.max_local_size and fits:
                 # Half as many work-items take half the steps to combine, and may leave room for a second group.
                 slices, each = 512, ceil_div(steps, 512)
-            unroll = _power_of_two(ceil_div(steps, slices)) if steps <= each * slices else min(each, 4)
+            unroll = (
+                _power_of_two(ceil_div(steps, slices))
+                if steps <= each * slices
+                else min(each, 8 if rows.by_rows else 4)
+            )
         size = max(slices, 128) if rows.by_rows else min(max(4 * slices, 128), 512)
         return {"vector_width": width, "unroll": unroll, "slices": slices, "local_size": size}
 

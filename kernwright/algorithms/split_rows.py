@@ -21,7 +21,7 @@ from kernwright.core.tensor import TensorSpec
 
 _SPLIT = "split"
 #: In bytes. A GPU's caches hold about this much for each compute unit.
-_LONGEST_CACHED_ROW = 320 << 10
+_LONGEST_CACHED_ROW = 256 << 10
 
 
 def computation_algorithms(computation: Computation, device: DeviceInfo) -> Sequence[Algorithm]:
