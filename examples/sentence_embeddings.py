@@ -1,4 +1,4 @@
-"""Embeds sentences of different lengths with all-MiniLM-L6-v2's ONNX file as it is published, and compares with PyTorch.
+"""Embeds sentences of different lengths with all-MiniLM-L6-v2's published ONNX file, and compares with PyTorch.
 
     pip install 'kernwright[onnx]' torch transformers
     python examples/sentence_embeddings.py

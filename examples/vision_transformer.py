@@ -3,8 +3,8 @@
     pip install 'kernwright[onnx]' torch torchvision transformers onnxscript pillow scikit-image
     python examples/vision_transformer.py [PHOTO]
 
-The first run downloads the weights, 346 MB, from Hugging Face. The default photo is scikit-image's cat, by Stefan van der
-Walt (CC0).
+The first run downloads the weights, 346 MB, from Hugging Face. The default photo is scikit-image's cat, by Stefan
+van der Walt (CC0).
 """
 
 import sys

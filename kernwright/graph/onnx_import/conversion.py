@@ -1,6 +1,5 @@
 """From an OnnxGraph to a Graph, or to one error that lists everything in the way."""
 
-from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, get_args, get_origin
@@ -25,7 +24,7 @@ from kernwright.graph.onnx_import.builder import Builder
 from kernwright.graph.onnx_import.converters import CONVERTERS, OF_SHAPE, Converter, Fixed, Padded, parameters_of
 from kernwright.graph.onnx_import.custom import converter_for
 from kernwright.graph.onnx_import.inputs import UndecidedError, input_shapes
-from kernwright.graph.onnx_import.lengths import with_lengths
+from kernwright.graph.onnx_import.lengths import Extents, Operand, extents_after, with_lengths
 from kernwright.graph.onnx_import.model import Input, OnnxGraph, OnnxNode
 from kernwright.graph.onnx_import.settings import is_setting, needed_by_value
 
@@ -88,8 +87,8 @@ class _Conversion:
         self.obstacles: dict[str, list[str]] = {}
         self._custom = {key: converter_for(op) for key, op in custom.items()}
         self._needed = needed_by_value(model, custom)
-        #: As constants, the settings and what follows from them. They serve only where a constant is a must.
-        self._settled: Values = {}
+        #: As constants, what follows from settings and from padded shapes. They serve only where a constant is a must.
+        self._settled: dict[str, Value | Extents] = {}
         #: The tensors that are certainly not constants.
         self._varying = set[str]()
         self._used = set(_reads(model))
@@ -116,20 +115,21 @@ class _Conversion:
         for step in model.steps:
             (self._add_if if step.op == "If" and step.key_in(self._custom) is None else self._add)(step)
 
-    def _constant(self, name: str) -> Value | None:
+    def _constant(self, name: str) -> Value | Extents | None:
         value = self._settled.get(name) or self.values.get(name)
-        return value if isinstance(value, Value) and value.is_constant else None
+        return value if isinstance(value, Extents) or (isinstance(value, Value) and value.is_constant) else None
 
     def _add_if(self, step: OnnxNode) -> None:
         """Exporters branch on shapes, as when they squeeze an axis. Only the branch taken is kept."""
         name = step.inputs[0] if step.inputs else ""
         condition = self._constant(name)
-        branch = step.attributes.get("then_branch" if condition is None or condition.data.all() else "else_branch")
+        is_false = isinstance(condition, Value) and not condition.data.all()
+        branch = step.attributes.get("else_branch" if is_false else "then_branch")
         if not (
             name and isinstance(branch, OnnxGraph) and not branch.inputs and len(branch.outputs) == len(step.outputs)
         ):
             self._blame(step, ["it needs a condition, and two branches with its number of outputs"])
-        elif name in self._varying:
+        elif name in self._varying or isinstance(condition, Extents):
             self._blame(step, ["its condition must be a constant, or follow from shapes and constants"])
             self._varying.update(filter(None, step.outputs))
         elif condition is not None:
@@ -150,9 +150,9 @@ class _Conversion:
         faults = [] if key is not None else list(self._faults(step, converter))
         if converter and not faults and self._is_ready(step, converter):
             try:
-                self.values.update(self._results(step, converter, self.values))
-                if not self._needed.isdisjoint(step.outputs) and not self._settled.keys().isdisjoint(step.inputs):
-                    self._settled.update(self._results(step, converter, ChainMap(self._settled, self.values)))
+                self._convert(step, converter)
+                if not self._needed.isdisjoint(step.outputs):
+                    self._settle(step, converter)
             except InvalidArgumentError as error:
                 faults.append(str(error))
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -196,20 +196,30 @@ class _Conversion:
         if step.op in ("Conv", "ConvTranspose") and windows.spatial_rank(step, self.values) > 2:
             yield "only 1-D and 2-D convolutions are supported"
 
-    def _results(self, step: OnnxNode, converter: Converter, values: Mapping[str, Value | Padded]) -> Values:
+    def _convert(self, step: OnnxNode, converter: Converter) -> None:
         fixed = {name for name, _ in _fixed_inputs(step, converter)}
-        inputs = [(self._constant(name) if name in fixed else values[name]) if name else None for name in step.inputs]
+        inputs: list[Operand] = [
+            self._constant(name) if name in fixed else self.values.get(name) for name in step.inputs
+        ]
         self.builder.begin(step)
-        if any(isinstance(value, Padded) for value in inputs):
-            results = with_lengths(self.builder, inputs, partial(_converted, converter))
-        else:
-            results = _converted(converter, self.builder, inputs)
+        convert = partial(_converted, converter, self.builder)
+        has_lengths = any(isinstance(value, Padded | Extents) for value in inputs)
+        results = with_lengths(self.builder, inputs, convert) if has_lengths else convert(inputs)
         if self._used.intersection(step.outputs[len(results) :]):
             raise UnsupportedError(f"it has {len(step.outputs)} outputs, and its operator makes {len(results)}")
-        named = {name: result for name, result in zip(step.outputs, results, strict=False) if name}
-        for name, result in named.items():
-            self.builder.name(result.value if isinstance(result, Padded) else result, name)
-        return named
+        for name, result in zip(step.outputs, results, strict=False):
+            if name:
+                self.values[name] = result
+                self.builder.name(result.value if isinstance(result, Padded) else result, name)
+
+    def _settle(self, step: OnnxNode, converter: Converter) -> None:
+        inputs: list[Operand] = [self._settled.get(name) or self.values.get(name) for name in step.inputs]
+        convert, results = partial(_converted, converter, self.builder), list[Value | Extents]()
+        if any(isinstance(value, Padded | Extents) for value in inputs):
+            results = extents_after(step, inputs, convert)
+        elif not self._settled.keys().isdisjoint(step.inputs):
+            results = [result for result in convert(inputs) if isinstance(result, Value)]
+        self._settled.update(zip(step.outputs, results, strict=False))
 
 
 def _converted(converter: Converter, build: Builder, inputs: Sequence[Any]) -> list[Value | Padded]:
