@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from kernwright.core.errors import invalid
+from kernwright.core.tensor import TensorSpec
 
 
 class Features(NamedTuple):
@@ -107,3 +108,22 @@ def build(name: str, batch: int = 1, size: int = 224) -> Any:
         raise invalid("the architecture", name, f"one of {', '.join(ARCHITECTURES)}")
     net = ModelBuilder(batch, size)
     return net.model(ARCHITECTURES[name](net))
+
+
+#: Each node takes the one before it. `x` is the input, `row` has a value for each column, and `k` is a number.
+CHAINS = {
+    "plain": "Mul:k Add:row Relu Sub:x Abs Mul:row Neg Max:x Add:k Mul:x",
+    "costly": "Mul:k Add:row Tanh Mul:x Sigmoid Add:k Sqrt Sub:x Exp Div:k",
+}
+
+
+def chain(name: str, spec: TensorSpec) -> onnx.ModelProto:
+    weights = {"k": np.array(0.75), "row": np.random.default_rng(0).uniform(-1, 1, spec.shape[-1])}
+    nodes, last = [], "x"
+    for position, step in enumerate(CHAINS[name].split()):
+        op, *others = step.split(":")
+        nodes.append(helper.make_node(op, [last, *others], [last := f"y{position}"]))
+    kind = helper.np_dtype_to_tensor_dtype(spec.dtype)
+    x, y = ([helper.make_tensor_value_info(own, kind, spec.shape)] for own in ("x", last))
+    stored = [numpy_helper.from_array(array.astype(spec.dtype), own) for own, array in weights.items()]
+    return helper.make_model(helper.make_graph(nodes, name, x, y, stored), opset_imports=[helper.make_opsetid("", 17)])

@@ -56,7 +56,8 @@ def _measure(problem: Problem, fixture: Fixture, device: Device, peer_names: Seq
     variants, verifier = Variants(problem, device.info), Verifier(device, fixture)
     tuned = choose(variants)
     given = dict(zip(problem.inputs, verifier.arrays, strict=False))
-    tensors = [constant(given[name]) if name in problem.constants else given.get(name) for name in problem.op.tensors]
+    names = problem.op.tensors or problem.inputs
+    tensors = [constant(given[name]) if name in problem.constants else given.get(name) for name in names]
 
     def ours(config: Config) -> Contender:
         kernel = Kernel(problem, device, config)

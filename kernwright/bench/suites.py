@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from typing import Any
 
 from kernwright.api.describing import describe
+from kernwright.core.errors import KernwrightError
 from kernwright.core.problem import Problem
 from kernwright.core.tensor import TensorSpec
 from kernwright.runtime.constant import constant
@@ -109,6 +111,19 @@ def norms(small: bool) -> Iterator[Problem]:
             yield describe("group_norm", x, scale, scale, groups=32, activation=activation, layout=layout)
 
 
+def chains(small: bool) -> Iterator[Problem]:
+    """Ten elementwise ONNX nodes on 100 MB, as the layers that the planner makes of them."""
+    if find_spec("onnx") is None:
+        raise KernwrightError("this suite needs the onnx package: pip install 'kernwright[onnx]'")
+    from kernwright.bench.architectures import CHAINS, chain
+    from kernwright.graph.network import Network
+
+    for dtype in ("f32", "f16"):
+        for name in CHAINS:
+            [schedule] = Network.read(chain(name, _filled((1024,), dtype, small))).schedules.values()
+            yield from (step.problem for step in schedule.steps)
+
+
 def _filled(shape: tuple[int, ...], dtype: str, small: bool) -> TensorSpec:
     """A batch of this shape that takes at least 100 MB, or a sixteenth of that."""
     return TensorSpec((math.ceil((1e8 / 16 if small else 1e8) / TensorSpec(shape, dtype).nbytes), *shape), dtype)
@@ -167,5 +182,5 @@ def _mobilenet_v2() -> Iterator[tuple[int, int, int, int, int, int]]:
 
 #: Each takes whether to scale down for a CPU.
 SUITES: dict[str, Callable[[bool], Iterator[Problem]]] = {
-    suite.__name__: suite for suite in (memory, unseen, awkward, norms, gemm, conv, attention)
+    suite.__name__: suite for suite in (memory, unseen, awkward, norms, chains, gemm, conv, attention)
 }

@@ -48,8 +48,8 @@ def bench(
     output: Path | None,
     as_json: bool,
 ) -> None:
-    """Tune and time a suite beside the installed peers: memory, unseen, awkward, norms, gemm, conv, attention or
-    networks. The overhead suite times the host's share of a call.
+    """Tune and time a suite beside the installed peers: memory, unseen, awkward, norms, chains, gemm, conv,
+    attention or networks. The overhead suite times the host's share of a call.
 
     Every output is checked. Results are saved case by case, and the same command goes on where it stopped.
 

@@ -67,7 +67,7 @@ class Kernel:
 
     def _inputs(self, tensors: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
         """The tensors that the problem reads, by name and in its order."""
-        problem, names = self.problem, self.problem.op.tensors
+        problem, names = self.problem, self.problem.op.tensors or tuple(self.problem.inputs)
         given = dict(zip(names, tensors, strict=False))
         if len(tensors) > len(names) or any(name in given or name not in names for name in named):
             passed = f"{len(tensors)} by position" + "".join(f", {name}" for name in named)
