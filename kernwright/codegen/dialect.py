@@ -58,6 +58,10 @@ class Dialect(ABC):
         #: The views that it reads through the texture cache, by name.
         self.textures: dict[str, View] = {}
 
+    def precise(self) -> str:
+        """Goes before a variable that must be computed as written, if the language lets compilers reorder."""
+        return ""
+
     def helper(self, name: str, macro: str, *, template: str = "macros/helpers.jinja", **arguments: Any) -> str:
         """Defines `name` ahead of the kernel, once, from a macro, and returns the name."""
         if name not in self.helpers:

@@ -23,6 +23,8 @@ _OVERFLOWING = ("add", "sub", "mul", "neg", "raw_shift_left", CAST)
 _SPECIALISED = ("clamp",)
 #: A longer expression gets a variable of its own.
 _LONGEST_TERM = 50
+#: Reordering a sum with a number up to this size, as in a polynomial, costs a few roundings at most.
+_HARMLESS_SHIFT = 4
 
 
 def lane_type(dtype: DType) -> str:
@@ -93,11 +95,20 @@ class Expressions:
         uses.update(operand for node in nodes if _is_float_choice(node) for operand in self._reads(node))
         texts: dict[Expr, str] = {}
         lines: list[str] = []
+        cancelling = {
+            operand
+            for node in nodes
+            if node.function in _OPERATORS
+            for operand in node.operands
+            if _may_cancel(operand)
+        }
         for node in (node for node in nodes if uses[node] or node is root):
             text = texts[node] = self._text(node, texts, width)
-            if node.operands and node is not root and (uses[node] > 1 or len(text) > _LONGEST_TERM):
+            precise = self.dialect.precise() if node in cancelling else ""
+            if node.operands and node is not root and (uses[node] > 1 or len(text) > _LONGEST_TERM or precise):
                 texts[node] = f"t{len(lines)}"
-                lines.append(f"{self.dialect.const}{self.type(node.dtype, width)} {texts[node]} = {bare(text)};")
+                declared = f"{precise}{self.dialect.const}{self.type(node.dtype, width)} {texts[node]}"
+                lines.append(f"{declared} = {bare(text)};")
         return [*lines, f"return {bare(texts[root])};"]
 
     @staticmethod
@@ -190,6 +201,15 @@ class Expressions:
         name = f"pair_{signed}{function}"
         self.dialect.helper(name, name, template="macros/pairs.jinja")
         return f"{name}({', '.join(map(bare, operands))})"
+
+
+def _may_cancel(node: Expr) -> bool:
+    """A shader compiler would make `x * k - mean * k` of `(x - mean) * k`, which loses what the difference keeps."""
+    if node.dtype != F32 or node.function not in ("add", "sub"):
+        return False
+    return node.function == "sub" or any(
+        own.function == CONSTANT and abs(own.value) > _HARMLESS_SHIFT for own in node.operands
+    )
 
 
 def _is_float_choice(node: Expr) -> bool:

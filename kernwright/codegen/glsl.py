@@ -31,6 +31,12 @@ class GLSL(Dialect):
     group_id = "gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x"
     infinity = "uintBitsToFloat(0x7f800000u)"
     nan = "uintBitsToFloat(0x7fc00000u)"
+    needs_precise = False
+
+    def precise(self) -> str:
+        """GLSL ES 3.10 has the word only by an extension, so it goes through a macro."""
+        self.needs_precise = True
+        return "PRECISE "
 
     def __init__(self, device: DeviceInfo) -> None:
         super().__init__(device)

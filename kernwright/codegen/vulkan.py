@@ -17,6 +17,9 @@ class VulkanGLSL(GLSL):
     texture_extensions = ()
     barrier = "barrier();"  # In SPIR-V it orders shared memory too.
 
+    def precise(self) -> str:
+        return "precise "
+
     def type(self, scalar: str, width: int = 1) -> str:
         if scalar != HALF:
             return super().type(scalar, width)

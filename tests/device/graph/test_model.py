@@ -181,3 +181,13 @@ def test_workers_fill_the_cache(opencl, home, monkeypatch):
 def test_load_onnx_is_exported():
     assert kernwright.load_onnx.__module__ == "kernwright.graph.model"
     assert not hasattr(kernwright, "load_other")
+
+
+@pytest.mark.parametrize("api", ["opencl", "gles", "vulkan"])
+def test_a_difference_is_taken_before_it_is_scaled(api):
+    net = Sketch(64)
+    net.inputs["x"] += 101325
+    model = net.model(net("Div", net("Sub", net.x, 101325.0), 0.7))
+    assert_same(
+        kernwright.load_onnx(model, device=device_with(api)).run(net.inputs), run_onnxruntime(model, net.inputs)
+    )
