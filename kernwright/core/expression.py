@@ -186,12 +186,19 @@ def substituted(roots: Sequence[Expr], values: Mapping[str, Expr]) -> list[Expr]
     return rewritten(roots, lambda node: values.get(node.value) if node.function == LOAD else None)
 
 
+Disturb = Callable[[Expr, HostArray], HostArray]
+
+
+def undisturbed(node: Expr, value: HostArray) -> HostArray:
+    return value
+
+
 def evaluate(
     roots: Sequence[Expr],
     arrays: Mapping[str, Any],
     shape: Sequence[int] = (),
     axes: Sequence[int] = (),
-    disturb: Callable[[Expr, HostArray], HostArray] = lambda node, value: value,
+    disturb: Disturb = undisturbed,
 ) -> list[HostArray]:
     """The reference, with floats in float64. Reductions run over `axes` of their operands, broadcast to `shape`.
 

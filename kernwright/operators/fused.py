@@ -93,17 +93,16 @@ class Fused(FormulaOp):
 
     def slack(self, problem: Problem, inputs: Mapping[str, HostArray]) -> Sequence[HostArray]:
         """What rounding can do, found by disturbing each step. It matters at a pole, or where a comparison is close."""
-        results, shape, axes = self.formula(problem)
+        inexact = [
+            own for own in nodes_of(self.formula(problem).results) if own.dtype == F32 and own.function not in _EXACT
+        ]
 
         def disturbed(seed: int, direction: int) -> list[HostArray]:
             rng = np.random.default_rng(seed)
-
-            def disturb(node: Expr, value: HostArray) -> HostArray:
-                if node.dtype != F32 or node.function in _EXACT:
-                    return value
-                return value * (1 + direction * _ROUNDING * (rng.choice((-1, 1)) if seed else 1))
-
-            return self._as_outputs(problem, evaluate(results, inputs, shape, axes, disturb))
+            factors = {node: 1 + direction * _ROUNDING * (rng.choice((-1, 1)) if seed else 1) for node in inexact}
+            return self._evaluated(
+                problem, inputs, lambda node, value: value * factors[node] if node in factors else value
+            )
 
         runs = [self.references(problem, inputs), *(disturbed(seed, way) for seed in (0, 1) for way in (-1, 1))]
         return [spread(*values) for values in zip(*runs, strict=True)]

@@ -38,6 +38,7 @@ class Builder:
         self.nodes: list[Node] = []
         self._fresh: list[Tensor] = []
         self._made: dict[Hashable, tuple[Value, ...]] = {}
+        self._widened: dict[Tensor, Value] = {}
         self._room = _FOLDING_BYTES + _COPIES_OF_WEIGHTS * sum(array.nbytes for array in model.weights.values())
 
     def begin(self, step: OnnxNode) -> None:
@@ -143,7 +144,7 @@ class Builder:
         if 0 in shape or all(x.is_constant for x in inputs):
             return self._folded(formula, inputs, axes, kept, floats).expanded(wanted)
         operands = Operands()
-        result = formula(*(_number(x) or operands.load(x.expanded(shape)) for x in inputs))
+        result = formula(*(_number(x) or operands.load(self._unwidened(x.expanded(shape))) for x in inputs))
         if math.prod(shape[axis] for axis in axes) == 1:
             (result,), axes = rewritten([result], _of_one_element), ()
         values = {name: operands.values[name] for name in loads_of([result])}
@@ -155,7 +156,14 @@ class Builder:
             y = self._new(kept, dtype)
             self.nodes.append(self._compute_node(values, y.expanded(shape), result, axes, exact))
             self._made[key] = (y,)
+            if values and not result.operands and dtype == F32:
+                self._widened[y.tensor] = next(iter(values.values()))
         return self._made[key][0].expanded(wanted)
+
+    def _unwidened(self, x: Value) -> Value:
+        """A kernel widens halves as it loads them, so it need not read a model's own cast of them."""
+        source = self._widened.get(x.tensor)
+        return (source and source.seen_through(x.map)) or x
 
     def _compute_node(
         self, values: Mapping[str, Value], y: Value, result: Expr, axes: Sequence[int], exact: bool

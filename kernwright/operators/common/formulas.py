@@ -1,7 +1,11 @@
 """Operators that are expressions of their inputs. One gives its formula, and gets its kernels and its reference."""
 
+import itertools
+import math
+import os
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +15,12 @@ from kernwright.algorithms.computation import Computation
 from kernwright.algorithms.split_rows import computation_algorithms
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo
-from kernwright.core.dtypes import HostArray
-from kernwright.core.expression import Expr, apply, evaluate
+from kernwright.core.dtypes import F32, HostArray
+from kernwright.core.expression import Disturb, Expr, apply, evaluate, undisturbed
 from kernwright.core.problem import Algorithm, MultiOutputOp, Problem
 from kernwright.core.tensor import TensorSpec
+
+_BLOCK_ELEMENTS = 2**16
 
 
 class Formula(NamedTuple):
@@ -45,24 +51,52 @@ class FormulaOp(MultiOutputOp):
         return computation_algorithms(self.computation(problem), device)
 
     def references(self, problem: Problem, inputs: Mapping[str, HostArray]) -> Sequence[HostArray]:
-        results, shape, axes = self.formula(problem)
-        first, *others = evaluate(results, self._arrays(problem, inputs), shape, axes)
-        return self._as_outputs(
-            problem, [problem.epilogue.apply(first, inputs) if problem.epilogue.activation else first, *others]
-        )
+        return self._evaluated(problem, inputs)
 
-    def _arrays(self, problem: Problem, inputs: Mapping[str, HostArray]) -> dict[str, HostArray]:
-        return {
-            name: inputs[name].reshape(self.seen(problem, name, spec).shape) for name, spec in problem.inputs.items()
-        }
+    def _evaluated(
+        self, problem: Problem, inputs: Mapping[str, HostArray], disturb: Disturb = undisturbed
+    ) -> list[HostArray]:
+        """In blocks of whole rows, which stay in the caches and share the cores."""
+        (first, *others), shape, axes = self.formula(problem)
+        results = [activation.of(first) if (activation := problem.epilogue.activation) else first, *others]
+        arrays = {name: inputs[name].reshape(self._seen_shape(problem, name, shape)) for name in problem.inputs}
+        outputs = [
+            np.empty(self._seen_shape(problem, name, shape), F32 if spec.dtype.kind == "f" else spec.dtype)
+            for name, spec in problem.outputs.items()
+        ]
 
-    def _as_outputs(self, problem: Problem, values: Sequence[HostArray]) -> list[HostArray]:
-        arrays = []
-        for (name, spec), value in zip(problem.outputs.items(), values, strict=True):
-            whole = np.broadcast_to(value, self.seen(problem, name, spec).shape).reshape(spec.shape)
-            with np.errstate(all="ignore"):
-                arrays.append(whole.astype(np.float32 if spec.dtype.kind == "f" else spec.dtype))
-        return arrays
+        def fill(block: tuple[slice, ...]) -> None:
+            extents = [len(range(extent)[part]) for extent, part in zip(shape, block, strict=True)]
+            parts = {name: _part(array, block) for name, array in arrays.items()}
+            for output, value in zip(outputs, evaluate(results, parts, extents, axes, disturb), strict=True):
+                with np.errstate(all="ignore"):
+                    _part(output, block)[...] = value
+
+        blocks = _blocks(shape, axes)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list((pool.map if len(blocks) > 1 else map)(fill, blocks))
+        return [output.reshape(spec.shape) for output, spec in zip(outputs, problem.outputs.values(), strict=True)]
+
+    def _seen_shape(self, problem: Problem, name: str, shape: Sequence[int]) -> tuple[int, ...]:
+        own = self.seen(problem, name, {**problem.inputs, **problem.outputs}[name]).shape
+        return (1,) * (len(shape) - len(own)) + own
+
+
+def _blocks(shape: Sequence[int], axes: Sequence[int]) -> list[tuple[slice, ...]]:
+    size, cuts = math.prod(shape), []
+    for axis, extent in enumerate(shape):
+        whole = axis in axes or size <= _BLOCK_ELEMENTS
+        step = extent if whole else max(extent * _BLOCK_ELEMENTS // size, 1)
+        cuts.append([slice(None)] if whole else [slice(first, first + step) for first in range(0, extent, step)])
+        size = size if whole else size // extent * step
+    return list(itertools.product(*cuts))
+
+
+def _part(array: HostArray, block: Sequence[slice]) -> HostArray:
+    """An axis that broadcasts is kept."""
+    return array[
+        (*(slice(None) if extent == 1 else part for extent, part in zip(array.shape, block, strict=True)), ...)
+    ]
 
 
 def softmax(x: Expr) -> Expr:
