@@ -12,7 +12,7 @@ from kernwright.bench.results import Results, summary
 from kernwright.core.units import duration_text
 
 ROOT = Path(__file__).parents[1]
-SUITES = ("memory", "unseen", "norms", "gemm", "conv", "attention", "networks")
+SUITES = ("memory", "unseen", "norms", "chains", "gemm", "conv", "attention", "networks")
 
 
 def label(case):

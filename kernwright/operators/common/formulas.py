@@ -94,9 +94,8 @@ def _blocks(shape: Sequence[int], axes: Sequence[int]) -> list[tuple[slice, ...]
 
 def _part(array: HostArray, block: Sequence[slice]) -> HostArray:
     """An axis that broadcasts is kept."""
-    return array[
-        (*(slice(None) if extent == 1 else part for extent, part in zip(array.shape, block, strict=True)), ...)
-    ]
+    index: list[Any] = [slice(None) if extent == 1 else part for extent, part in zip(array.shape, block, strict=True)]
+    return array[(*index, ...)]
 
 
 def softmax(x: Expr) -> Expr:
