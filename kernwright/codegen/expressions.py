@@ -95,17 +95,11 @@ class Expressions:
         uses.update(operand for node in nodes if _is_float_choice(node) for operand in self._reads(node))
         texts: dict[Expr, str] = {}
         lines: list[str] = []
-        cancelling = {
-            operand
-            for node in nodes
-            if node.function in _OPERATORS
-            for operand in node.operands
-            if _may_cancel(operand)
-        }
         for node in (node for node in nodes if uses[node] or node is root):
             text = texts[node] = self._text(node, texts, width)
-            precise = self.dialect.precise() if node in cancelling else ""
-            if node.operands and node is not root and (uses[node] > 1 or len(text) > _LONGEST_TERM or precise):
+            keeps_order = node.function in _OPERATORS and any(map(_may_cancel, node.operands))
+            precise = self.dialect.precise() if keeps_order else ""
+            if precise or (node.operands and node is not root and (uses[node] > 1 or len(text) > _LONGEST_TERM)):
                 texts[node] = f"t{len(lines)}"
                 declared = f"{precise}{self.dialect.const}{self.type(node.dtype, width)} {texts[node]}"
                 lines.append(f"{declared} = {bare(text)};")
