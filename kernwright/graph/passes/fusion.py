@@ -15,6 +15,7 @@ from kernwright.graph.computes import compute_node, inlined, pulled_back
 from kernwright.graph.index_map import IndexMap
 from kernwright.graph.ir import Call, Compute, Concat, Graph, Node, Tensor, Value
 from kernwright.graph.passes.idioms import as_activation
+from kernwright.graph.passes.wishes import CHANNELS_LAST
 from kernwright.operators.common.activations import as_argument
 
 #: What one kernel may hold. Every tensor takes a binding, of which OpenGL ES drivers often have 16.
@@ -121,7 +122,7 @@ def _with_epilogue(call: Call, later: Compute) -> Call | None:
     if not call.op.takes_epilogue:
         return _with_activation(call, later, moved)
     # A product reads and writes by plain strides. Anything else would cost the copy that the epilogue is to save.
-    if not all(value.is_constant or value.map.is_plain for value in (*moved.inputs.values(), *moved.outputs)):
+    if not all(map(_may_be_plain, (*moved.inputs.values(), *moved.outputs))):
         return None
     inputs, loads = dict(call.inputs), {own: call.epilogue}
     for name, value in moved.inputs.items():
@@ -135,6 +136,15 @@ def _with_epilogue(call: Call, later: Compute) -> Call | None:
     fused = replace(call, names=(*call.names, *later.names), inputs=inputs, outputs=moved.outputs, epilogue=epilogue)
     small = len(fused.operands) <= _MOST_EPILOGUE_OPERANDS and len(nodes_of([epilogue])) <= _MOST_EPILOGUE_STEPS
     return fused if small else None
+
+
+def _may_be_plain(value: Value) -> bool:
+    """An image's pixels are rows of a matrix if it lies in NHWC, as between a convolution and a linear layer."""
+    if value.is_constant or value.map.is_plain:
+        return True
+    shape = value.tensor.shape
+    by_pixel = IndexMap.dense(shape, CHANNELS_LAST).seen_through(value.map) if len(shape) == 4 else None
+    return by_pixel is not None and by_pixel.is_plain
 
 
 def _takes_activation(call: Call) -> bool:

@@ -134,3 +134,12 @@ def test_random_graphs_would_show_a_small_error():
         except AssertionError:
             caught += 1
     assert caught >= 18
+
+
+def test_a_linear_layer_on_pixels_takes_the_residual_of_an_image():
+    net = Sketch(2, 8, 4, 4)
+    x = net.conv(net.x, 8)
+    y = net("Transpose", net.linear(net("Transpose", x, perm=(0, 2, 3, 1)), 8), perm=(0, 3, 1, 2))
+    model = net.model(net("GlobalAveragePool", net.conv(net("Add", x, y), 8, 3)))
+    assert_same(interpret(model, net.inputs, "nhwc"), run_onnxruntime(model, net.inputs))
+    assert kernels_of(model, net.inputs, "nhwc") == ["transpose", "conv2d", "gemm", "conv2d", "reduce_mean"]
