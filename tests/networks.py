@@ -53,23 +53,6 @@ def mobilenet_v3(net):
     return net.node("Flatten", net.conv(hardswish(net.conv(x, 1280, bias=True)), 1000, bias=True))
 
 
-def efficientnet_b0(net):
-    def silu(x):
-        return net.node("Mul", x, net.node("Sigmoid", x).name)
-
-    # The expansion, the kernel, the channels, the number of blocks, and the stride of the first.
-    table = [(1, 3, 16, 1, 1), (6, 3, 24, 2, 2), (6, 5, 40, 2, 2), (6, 3, 80, 3, 2), (6, 5, 112, 3, 1)]
-    table += [(6, 5, 192, 4, 2), (6, 3, 320, 1, 1)]
-    x = silu(net.norm(net.conv(net.input, 32, 3, 2)))
-    for expansion, kernel, channels, blocks, stride in table:
-        for step in [stride] + [1] * (blocks - 1):
-            gate = partial(net.node, "Sigmoid")
-            excite = partial(_squeeze_excite, net, hidden=x.channels // 4, activate=silu, gate=gate)
-            # The gate halves the signal, and a SiLU of small values does too. The gain keeps it alive to the end.
-            x = _inverted_residual(net, x, x.channels * expansion, channels, kernel, step, silu, excite, gain=2.2)
-    return net.classify(silu(net.norm(net.conv(x, 4 * x.channels))))
-
-
 def _darknet_reorg(net, x, size):
     """By Reshape and Transpose, as converters from Darknet spell it."""
     x = net.node("Reshape", x, net.constant([0, x.channels // 4, size, 2, size, 2], np.int64))
@@ -147,13 +130,12 @@ def _random_weights(rng, shape, op, position):
 
 _BUILDERS = {
     "mobilenet_v3": lambda net, size: mobilenet_v3(net),
-    "efficientnet_b0": lambda net, size: efficientnet_b0(net),
     "yolov2": yolov2,
     "tiny_mobile": lambda net, size: tiny_mobile(net),
     "tiny_detector": tiny_detector,
 }
 TINY = ("tiny_mobile", "tiny_detector")
-FULL = (*LIGHT, *ARCHITECTURES, "mobilenet_v3", "efficientnet_b0", "yolov2")
+FULL = tuple(dict.fromkeys((*LIGHT, *ARCHITECTURES, "mobilenet_v3", "yolov2")))
 
 
 def network(name, batch=1, size=None):
@@ -179,9 +161,14 @@ def saved(model, folder):
     return folder / "model.onnx"
 
 
+def sample_input(value, rng):
+    numbers = rng.standard_normal(value.shape) if value.dtype.kind == "f" else rng.integers(0, 1000, value.shape)
+    return numbers.astype(value.dtype)
+
+
 def random_inputs(graph):
     rng = np.random.default_rng(1)
-    return {value.name: rng.standard_normal(value.shape).astype(value.dtype) for value in graph.inputs}
+    return {value.name: sample_input(value, rng) for value in graph.inputs}
 
 
 def run_onnxruntime(model, inputs):

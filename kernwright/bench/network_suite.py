@@ -1,9 +1,11 @@
 """Whole networks, each tuned, checked and then timed beside the frameworks that run on the same device."""
 
 import importlib
+import multiprocessing
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,10 +16,13 @@ import numpy as np
 from kernwright.backends.device import Device
 from kernwright.bench.results import Case
 from kernwright.bench.timing import Contender, time_interleaved
+from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import KernwrightError, TuningError
+from kernwright.core.tensor import TensorSpec
 from kernwright.graph.checking import error_of, reference, tolerance_of
 from kernwright.graph.model import Model, load_onnx
+from kernwright.graph.onnx_import import read_onnx
 
 NAME = "networks"
 #: Each peer's module among the peers.
@@ -30,6 +35,8 @@ class NetworkCase(NamedTuple):
     architecture: str
     dtype: str
     batch: int
+    #: The side of an image, or the number of tokens.
+    size: int = 224
 
     @property
     def config_id(self) -> str:
@@ -38,17 +45,48 @@ class NetworkCase(NamedTuple):
 
 def cases(on_cpu: bool) -> list[NetworkCase]:
     if on_cpu:
-        return [NetworkCase("mobilenet_v2", "f32", 1), NetworkCase("resnet18", "f32", 1)]
+        return [
+            NetworkCase("mobilenet_v2", "f32", 1),
+            NetworkCase("resnet18", "f32", 1),
+            NetworkCase("minilm_l6", "f32", 1, 128),
+        ]
     return [
         NetworkCase("mobilenet_v2", "f32", 64),
-        NetworkCase("mobilenet_v2", "f16", 64),
         NetworkCase("mobilenet_v2", "f32", 1),
         NetworkCase("resnet18", "f32", 64),
+        NetworkCase("mobilenet_v2", "f16", 64),
+        NetworkCase("mobilenet_v2", "f16", 1),
+        NetworkCase("efficientnet_b0", "f16", 32),
+        NetworkCase("resnet50", "f16", 32),
+        NetworkCase("resnet18", "f16", 64),
+        NetworkCase("convnext_t", "f16", 32),
+        NetworkCase("vit_b16", "f16", 32),
+        NetworkCase("bert_base", "f16", 1, 128),
     ]
 
 
 def installed_peers() -> list[str]:
     return [name for name in _PEERS if find_spec(name)]
+
+
+def compile_peers(waiting: Sequence[NetworkCase], device: Device, peers: Sequence[str]) -> None:
+    """torch.compile takes about a minute for a network, so all are compiled side by side, into its cache."""
+    if "torch" in peers and len(waiting) > 1:
+        with ProcessPoolExecutor(min(len(waiting), os.cpu_count() or 1), multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(_compile_in_torch, waiting, [device.info] * len(waiting)))
+
+
+def _compile_in_torch(case: NetworkCase, device: DeviceInfo) -> None:
+    from kernwright.bench.peers.pytorch_network import compile_into_cache
+
+    with _model_file(case) as path:
+        [tensor] = read_onnx(path).inputs
+        compile_into_cache(path, case.dtype, _sample(TensorSpec(tensor.shape, tensor.dtype)), device)
+
+
+def _sample(spec: TensorSpec) -> HostArray:
+    rng = np.random.default_rng(0)
+    return rng.standard_normal(spec.shape, np.float32) if spec.dtype.kind == "f" else rng.integers(0, 1000, spec.shape)
 
 
 def measure(case: NetworkCase, device: Device, seconds: float, more: bool, peers: Sequence[str]) -> Case:
@@ -58,7 +96,7 @@ def measure(case: NetworkCase, device: Device, seconds: float, more: bool, peers
         if seconds and (more or _origin(model) != "tuned"):
             model.tune(seconds)
         [(name, spec)] = model.inputs.items()
-        x = np.random.default_rng(0).standard_normal(spec.shape, np.float32)
+        x = _sample(spec)
         inputs = {name: device.to_device(x)}
         ours = Contender(lambda: model.run(inputs), device.finish, lambda: model.run(inputs)[0].get())
         others, expected = _contenders(peers, path, case, x, device), _expected(path, name, x)
@@ -87,7 +125,7 @@ def _model_file(case: NetworkCase) -> Iterator[Path]:
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
-        path.write_bytes(build(case.architecture, case.batch).SerializeToString())
+        path.write_bytes(build(case.architecture, case.batch, case.size).SerializeToString())
         yield path
 
 
@@ -99,7 +137,6 @@ def _origin(model: Model) -> str:
 def _contenders(
     names: Sequence[str], path: Path, case: NetworkCase, x: HostArray, device: Device
 ) -> dict[str, Contender]:
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     found: dict[str, Contender] = {}
     for name in names:
         found |= importlib.import_module(f"kernwright.bench.peers.{_PEERS[name]}").contenders(

@@ -105,6 +105,7 @@ def _operators(
 def _networks(
     cases: Sequence[network_suite.NetworkCase], device: Device, seconds: float | None, more: bool, peers: Sequence[str]
 ) -> Iterator[Case]:
+    network_suite.compile_peers(cases, device, peers)
     return (network_suite.measure(case, device, 120 if seconds is None else seconds, more, peers) for case in cases)
 
 

@@ -122,8 +122,7 @@ def test_tune_then_report(folder, monkeypatch):
 
 def test_the_benchmark_checks_and_times_a_network(folder, monkeypatch):
     monkeypatch.setitem(architectures.ARCHITECTURES, "tiny", tiny)
-    monkeypatch.setattr(architectures.build, "__defaults__", (1, 6))
-    monkeypatch.setattr(network_suite, "cases", lambda on_cpu: [network_suite.NetworkCase("tiny", "f32", 2)])
+    monkeypatch.setattr(network_suite, "cases", lambda on_cpu: [network_suite.NetworkCase("tiny", "f32", 2, 6)])
     assert "tiny_f32_batch2 (0 of 4 layers tuned)" in run("bench networks --seconds 0 --peers onnxruntime").stdout
     monkeypatch.setattr(network_suite, "_expected", lambda *given: np.ones((2, 4)))
     assert "is off by" in run("bench networks --seconds 0 --peers none --again", 1).stderr
