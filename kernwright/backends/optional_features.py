@@ -15,6 +15,7 @@ _OPTIONAL = (
     Feature.INTEGER_DOT_PRODUCT,
     Feature.TEXEL_BUFFERS,
     Feature.COOPERATIVE_MATRIX,
+    Feature.PTX_WGMMA,
 )
 #: A texture covers a whole buffer, and a network keeps all of its tensors in one. A lower limit would rule that out.
 _LEAST_TEXELS = 1 << 26

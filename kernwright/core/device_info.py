@@ -25,6 +25,8 @@ class Feature(StrEnum):
     DRIVER_LOCAL_SIZE = "driver_local_size"
     #: The compiler takes inline PTX with mma.sync, ldmatrix and cp.async, as a probe has shown.
     PTX_MMA = "ptx_mma"
+    #: The driver takes PTX for sm_90a, with wgmma and 227 KB of local memory, as a probe has shown.
+    PTX_WGMMA = "ptx_wgmma"
     #: Kernels can compute in 16-bit floats.
     HALF_ARITHMETIC = "half_arithmetic"
     #: A shader's buffers can hold elements of 8 bits, or of 16, so that it need not pack them into words.

@@ -19,6 +19,10 @@ _STRING_OR_COMMENT = re.compile(
 )
 
 
+#: Starts a PTX comment that holds an instruction for the target sm_90a. A source that has one is built in two passes.
+SM_90A = "//sm_90a "
+
+
 def without_comments(source: str) -> str:
     return _STRING_OR_COMMENT.sub(lambda found: found[1] or " " * bool(found[2]), source)
 

@@ -8,7 +8,7 @@ import jinja2
 from kernwright.codegen.dialect import TEXEL
 from kernwright.core.dtypes import DType
 from kernwright.core.errors import UnsupportedError
-from kernwright.core.plan import Buffer
+from kernwright.core.plan import SM_90A, Buffer
 from kernwright.core.tensor import shape_text
 from kernwright.export import c_text
 from kernwright.export.package import Package, first_element, identifiers, memory_bytes
@@ -46,6 +46,7 @@ def library_files(package: Package) -> dict[str, str]:
         "symbols": {tensor.buffer.name: tensor.symbol.upper() for tensor in tensors},
         "bases": {buffer.name: buffer.base or buffer.name for buffer in package.plan.buffers},
         "textures": _textures(package, tensors),
+        "sm_90a": SM_90A if any(SM_90A in launch.source for launch in package.plan.launches) else None,
         "programs": {source: position for position, source in enumerate(package.kernel_files)},
     }
     templates = {f"{package.name}.h": "header", f"{package.name}.c": "library", "demo.c": "demo", "Makefile": "make"}

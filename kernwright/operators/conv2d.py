@@ -9,12 +9,11 @@ import numpy as np
 from kernwright.algorithms import features, knobs
 from kernwright.algorithms.buffers import output_views
 from kernwright.algorithms.matmul.blocks import LocalBlocks
-from kernwright.algorithms.matmul.cooperative import CooperativeMatrices
 from kernwright.algorithms.matmul.form import Operand, Product
 from kernwright.algorithms.matmul.method import ByMethod
 from kernwright.algorithms.matmul.registers import RegisterTiles
 from kernwright.algorithms.matmul.steps import Steps
-from kernwright.algorithms.matmul.tensor_cores import TensorCores
+from kernwright.algorithms.matmul.units import matrix_units
 from kernwright.algorithms.movement import Movement
 from kernwright.codegen.access import Point
 from kernwright.codegen.view import View, merge_where_possible
@@ -40,6 +39,7 @@ from kernwright.operators.common.images import (
 )
 from kernwright.operators.common.windows import Window
 from kernwright.operators.depthwise_conv2d import DepthwiseTiles, depthwise_algorithms
+from kernwright.operators.paired_pixels import PairedPixels, has_few_channels
 from kernwright.operators.winograd import Winograd
 
 
@@ -120,9 +120,14 @@ class Conv2d(Op):
         packed = ByMethod("packed", RegisterTiles(("right",), pad=True), by_channel)
         method = LocalBlocks() if device.has(Feature.FAST_LOCAL_MEMORY) else RegisterTiles(("right",))
         winograd = [Winograd(tile, method) for tile in (4, 2)]
+        units = matrix_units(natural).items()
         blocks = [
-            ByMethod("tensor_cores", TensorCores(), natural),
-            ByMethod("matrices", CooperativeMatrices(), natural),
+            *(
+                PairedPixels(name, method, by_channel)
+                for name, method in units
+                if not planar and has_few_channels(problem)
+            ),
+            *(ByMethod(name, method, natural) for name, method in units),
             ByMethod("blocks", LocalBlocks((weights,)), natural),
         ]
         # In NCHW a GPU wants its vectors along the pixels, as does a CPU where they are one long axis.

@@ -9,12 +9,11 @@ import numpy as np
 from kernwright.algorithms import knobs
 from kernwright.algorithms.buffers import output_views
 from kernwright.algorithms.matmul.blocks import LocalBlocks
-from kernwright.algorithms.matmul.cooperative import CooperativeMatrices
 from kernwright.algorithms.matmul.form import Operand, Product
 from kernwright.algorithms.matmul.matvec import matrix_vector
 from kernwright.algorithms.matmul.method import ByMethod
 from kernwright.algorithms.matmul.registers import RegisterTiles
-from kernwright.algorithms.matmul.tensor_cores import TensorCores
+from kernwright.algorithms.matmul.units import matrix_units
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import F32, FLOATS, HostArray
@@ -101,7 +100,7 @@ class Gemm(Op):
             ByMethod("blocks", LocalBlocks(), product),
             ByMethod("pipelined_blocks", LocalBlocks(pipelined=True), product),
         ]
-        units = [ByMethod("tensor_cores", TensorCores(), product), ByMethod("matrices", CooperativeMatrices(), product)]
+        units = [ByMethod(name, method, product) for name, method in matrix_units(product).items()]
         # A CPU reads panels faster than any other form of the matrix, so they come first where they cost nothing.
         if "b" in problem.constants and not knobs.lockstep(device) and n >= m:
             return [*registers, *matrix_vector(product, device)]

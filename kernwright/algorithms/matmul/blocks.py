@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -39,6 +39,8 @@ class Feed:
     depth: int
     along_depth: bool
     width: int
+    #: From a place in the block to the position on the side that it holds.
+    order: Callable[[Index], Index] = Index.of
 
     @staticmethod
     def of(product: Product, operand: Operand, side: Axes, size: int, depth: int, widest: int) -> "Feed":
@@ -83,7 +85,7 @@ class Feed:
         for line, place in itertools.product(range(0, lines, step), range(0, self.across, abreast)):
             down, along = own_line + line, (own_place + place) * self.width
             position, depth = (down, along) if self.along_depth else (along, down)
-            side = _named(names, f"{name}_", unflattened(first + position, self.side))
+            side = _named(names, f"{name}_", unflattened(first + self.order(position), self.side))
             found.append(Fetch(self, {**batch, **side}, position, depth, " && ".join(down.within(lines) or ())))
         return found
 

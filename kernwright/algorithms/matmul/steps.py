@@ -33,6 +33,9 @@ class Steps:
     def plan(self) -> Plan:
         return Plan(buffers_of(self.problem, *self.buffers), tuple(self.launches))
 
+    def is_constant(self, view: View) -> bool:
+        return view.name in self._constants
+
     def temporary(self, name: str, axes: Axes, dtype: Any, source: View | None = None) -> View:
         """A dense buffer. One that is made from a constant `source` alone is constant too, and is written once."""
         spec = TensorSpec(axes.values(), dtype)

@@ -9,12 +9,11 @@ import pyopencl as cl
 import pyopencl.array
 import pyopencl.tools
 
-from kernwright.backends.opencl.ptx_probe import takes_ptx
+from kernwright.backends.opencl import programs, ptx
 from kernwright.backends.optional_features import usable
 from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.core.errors import BuildError
 
-# Without -w, PoCL and NVIDIA print a count of warnings straight to stderr.
-BUILD_OPTIONS = b"-w"
 _SUB_GROUP_SIZES_INTEL, _USUAL_SUBGROUP_SIZE, _WARP = 0x4108, 16, 32
 
 
@@ -48,8 +47,10 @@ def describe(device: cl.Device) -> DeviceInfo:
         max_texels=max_texels,
     )
     # Only a compiler that has NVIDIA's options can have its assembler, so no other device pays for the probe.
-    if "cl_nv_compiler_options" in extensions and takes_ptx(info, functools.partial(_builds, device)):
-        more = str(Feature.PTX_MMA), str(Feature.SUBGROUP_ARITHMETIC)
+    builds = functools.partial(_builds, device)
+    if "cl_nv_compiler_options" in extensions and ptx.takes("ptx", info, builds):
+        more = [str(Feature.PTX_MMA), str(Feature.SUBGROUP_ARITHMETIC)]
+        more += [str(Feature.PTX_WGMMA)] * ptx.takes("wgmma", info, builds)
         info = replace(info, features=(*info.features, *more), subgroup_size=_WARP)
     return usable(info)
 
@@ -84,7 +85,7 @@ def _widest_vector(device: cl.Device) -> int:
 def _builds(device: cl.Device, source: str) -> bool:
     context = cl.Context([device])  # If this fails, it says nothing of the compiler, and must not be remembered.
     try:
-        cl._cl._Program(context, source)._build(BUILD_OPTIONS, [device])
-    except cl.Error:
+        programs.from_source(context, device, source)
+    except BuildError:
         return False
     return True

@@ -12,7 +12,8 @@ import pyopencl.array
 import pyopencl.tools
 
 from kernwright.backends.device import BUFFER_ALIGNMENT, FORKED, Address, Device, DeviceArray, Launcher, dense_spec
-from kernwright.backends.opencl.description import BUILD_OPTIONS, describe
+from kernwright.backends.opencl import programs
+from kernwright.backends.opencl.description import describe
 from kernwright.backends.opencl.launcher import KernelLauncher, driver_enqueue
 from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import BuildError, DeviceError, invalid
@@ -231,30 +232,23 @@ class OpenCLDevice(Device):
         if len(self._programs) > _PROGRAMS_KEPT:
             del self._programs[next(iter(self._programs))]
 
-    # pyopencl's Program would add a cache of its own, whose stale locks stall a build for a minute.
     def _from_binary(self, binary: bytes) -> Any:
         try:
-            program = cl._cl._Program(self.queue.context, [self._device], [binary])
-            program._build(BUILD_OPTIONS, [self._device])
-        except cl.Error:
+            return programs.from_binary(self.queue.context, self._device, binary)
+        except BuildError:
             return None
-        return program
 
     def _from_source(self, launch: Launch) -> Any:
-        program = cl._cl._Program(self.queue.context, launch.source)
         try:
-            program._build(BUILD_OPTIONS, [self._device])
-        except cl.Error as error:
-            log = str(program.get_build_info(self._device, cl.program_build_info.LOG)).strip()
-            raise BuildError(f"{launch.name} does not build on {self.name}:\n{log or error}") from None
-        return program
+            return programs.from_source(self.queue.context, self._device, launch.source)
+        except BuildError as error:
+            raise BuildError(f"{launch.name} does not build on {self.name}:\n{error}") from None
 
     def _binary(self, program: Any, launch: Launch, plan: Plan) -> bytes:
         # A user's kernel is never run on data that the user did not give: on zeros it might loop for ever.
         if self.info.kind == "cpu" and all(argument.kind != "pointer" for argument in launch.arguments):
             self._rehearse(program, launch, plan)
-        position = program.get_info(cl.program_info.DEVICES).index(self._device)
-        return bytes(program.get_info(cl.program_info.BINARIES)[position])
+        return programs.binary_of(program, self._device)
 
     def _rehearse(self, program: Any, launch: Launch, plan: Plan) -> None:
         """Launches once on zeros. PoCL compiles again at a kernel's first launch, and only then has all of the binary.

@@ -13,7 +13,7 @@ import pyopencl.tools
 from kernwright.backends.device import DeviceArray, Launcher
 from kernwright.backends.opencl.texture import Texture
 from kernwright.core.errors import BuildError, DeviceError
-from kernwright.core.plan import Launch
+from kernwright.core.plan import SM_90A, Launch
 from kernwright.core.tensor import MAX_ALIGNMENT
 
 _ULONG = struct.Struct("=Q")
@@ -34,9 +34,10 @@ class KernelLauncher(Launcher):
         if self._kernel.num_args != len(launch.arguments):
             names = ", ".join(argument.buffer for argument in launch.arguments)
             raise BuildError(f"{launch.name} has {self._kernel.num_args} parameters, and is called with ({names})")
-        # PoCL ends the process when a kernel wants more local memory than there is.
+        # PoCL ends the process when a kernel wants more local memory than there is. For sm_90a there is more than
+        # the device reports, and the assembler has checked it.
         wanted = self._kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, queue.device)
-        if wanted > queue.device.local_mem_size + MAX_ALIGNMENT:
+        if wanted > queue.device.local_mem_size + MAX_ALIGNMENT and SM_90A not in launch.source:
             raise DeviceError(f"{launch.name} needs {wanted} bytes of local memory, of {queue.device.local_mem_size}")
         self.enqueue = functools.partial(
             cl.enqueue_nd_range_kernel, queue, self._kernel, launch.grid, launch.local, None
