@@ -8,6 +8,7 @@ from kernwright.codegen.dialect import TEXEL, WORD
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo, Feature, MatrixShape
 from kernwright.core.dtypes import F16, FLOATS, DType
+from kernwright.core.epilogue import Epilogue
 from kernwright.core.space import Config, Space
 
 _BOTH = "both"
@@ -15,28 +16,25 @@ _HALVES_TO_FLOATS = ("float16", "float16", "float32")
 
 
 def with_half(
-    space: Space, device: DeviceInfo, allowed: bool, suits: Callable[[Config], bool] = lambda config: True
+    space: Space, device: DeviceInfo, epilogue: Epilogue, suits: Callable[[Config], bool] = lambda config: True
 ) -> Space:
-    """Adds `half`, which is on by default: products, and short runs of their sums, are computed in half precision."""
-    if not allowed or not device.has(Feature.HALF_ARITHMETIC):
-        return space
-    return _with_knob(space, "half", [1], 1, suits)
+    """Adds `half`: products, and short runs of their sums, are computed in half precision.
 
-
-def with_subgroups(space: Space, device: DeviceInfo, apart: Callable[[Config], int]) -> Space:
-    """Adds `subgroups`, which is on by default: a team adds its parts up by shuffles as far as it can.
-
-    `apart` gives the distance between the work-items of a team.
+    It is on by default, unless the results are bounded, since the error grows with the sums.
     """
-    if not device.has(Feature.SUBGROUP_ARITHMETIC):
+    if not device.has(Feature.HALF_ARITHMETIC):
         return space
-    size = device.subgroup_size
-    return _with_knob(space, "subgroups", [1], 1, lambda own: own["local_size"] % size == 0 and apart(own) < size)
+    return _with_knob(space, "half", [1], None if epilogue.saturates else 1, suits)
 
 
-def shuffled_members(device: DeviceInfo, config: Config, members: int, apart: int) -> int:
-    """How many members of a team combine their parts by shuffles."""
-    return min(members, device.subgroup_size // apart) if "subgroups" in config else 1
+def with_subgroups(space: Space, device: DeviceInfo, suits: Callable[[Config, int], bool]) -> Space:
+    """Adds `subgroups`, which is on by default: the work-items that share a sum combine their parts by shuffles.
+
+    `suits` is also given the size of a sub-group, which must divide the local size.
+    """
+    if not device.has(Feature.SUBGROUP_ARITHMETIC) or device.subgroup_size < 2:
+        return space
+    return _with_knob(space, "subgroups", [1], 1, lambda config: suits(config, device.subgroup_size))
 
 
 def with_texture(space: Space, device: DeviceInfo, operands: Sequence[View]) -> Space:

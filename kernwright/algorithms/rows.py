@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from kernwright.algorithms import knobs
+from kernwright.algorithms import features, knobs
 from kernwright.algorithms.arrangement import innermost
 from kernwright.algorithms.buffers import buffers_of
 from kernwright.algorithms.computation import Computation
-from kernwright.algorithms.matmul.blocks import WARP
 from kernwright.algorithms.passes import Pass, passes_of
 from kernwright.algorithms.tiling import Staged, Tiled, Tiling
 from kernwright.codegen.access import Lanes, Point
@@ -169,7 +168,7 @@ class _Lookahead(NamedTuple):
 
 
 class Teams(Algorithm):
-    """`slices` work-items share each row, and combine their parts through a warp's registers or local memory.
+    """`slices` work-items share each row, and combine their parts by sub-group shuffles or through local memory.
 
     Where so few rows fit a compute unit that memory idles while they are worked on, there is the knob `lookahead`.
     """
@@ -184,7 +183,7 @@ class Teams(Algorithm):
         sizes = [size for size in (32, 64, 128, 256, 512, 1024) if size <= device.max_local_size]
         if not knobs.lockstep(device) or not sizes or rows.length < 4 or rows.computation.has_pairs:
             return None
-        folds = sum(len(own.folds) for own in rows.passes)
+        folds = [fold for own in rows.passes for fold in own.folds]
 
         def allows(config: Config) -> bool:
             size, slices, lanes, unroll = (config[name] for name in ("local_size", "slices", "vector_width", "unroll"))
@@ -197,7 +196,7 @@ class Teams(Algorithm):
                 and size * held <= _MOST_HELD_BY_GROUP
                 and (size < 1024 or slices >= 128)
                 and (size == sizes[0] or size // slices < 2 * rows.tiles(lanes).items)
-                and folds * size * (1 if rows.by_rows else lanes) * WORD <= device.local_memory
+                and len(folds) * size * (1 if rows.by_rows else lanes) * WORD <= device.local_memory
             )
 
         space = {
@@ -211,7 +210,14 @@ class Teams(Algorithm):
             # Wider values keep memory busy for longer, and longer rows would only push each other out of the cache.
             pays = rows.computation.guide.itemsize == 2 and rows.nbytes <= 96 << 10
             space["lookahead"], guess["lookahead"] = [0, 1], int(pays)
-        return Space(space, guess, allows)
+        if not rows.by_rows or any(fold.start.dtype != F32 for fold in folds):
+            return Space(space, guess, allows)
+        # One round of shuffles is within each sub-group, and one more among their results.
+        return features.with_subgroups(
+            Space(space, guess, allows),
+            device,
+            lambda own, size: own["local_size"] % size == 0 and own["slices"] <= size**2,
+        )
 
     def _streamed(self) -> str | None:
         """An operand that several passes need, and whose rows each lie in one piece."""
@@ -252,8 +258,8 @@ class Teams(Algorithm):
         # Neighbouring work-items read neighbouring memory.
         apart = 1 if rows.by_rows else teams
         folds = [fold for own in rows.passes for fold in own.folds]
-        swaps = device.has(Feature.PTX_MMA) and rows.by_rows and all(fold.start.dtype == F32 for fold in folds)
-        context.update(grid=grid, tile_template=_TEMPLATE, teams=teams, apart=apart, warp=WARP if swaps else 0)
+        warp = device.subgroup_size if "subgroups" in config else 0
+        context.update(grid=grid, tile_template=_TEMPLATE, teams=teams, apart=apart, warp=warp)
         if config.get("lookahead") and (operand := self._streamed()):
             context["lookahead"] = _Lookahead(operand, device.compute_units * teams, rows, slices)
         views = dict(rows.computation.views)
@@ -265,7 +271,9 @@ class Teams(Algorithm):
             views[name] = replace(View.of(name, spec, ("item", "lane")), local=True)
         items = ceil_div(grid.items, teams) * size
         kernel = KernelSpec(problem.op.name, "macros/teams.jinja", views, items, size, width, context, cooperative=True)
-        return Plan(buffers_of(problem), (render(replace(kernel, name=rows.computation.name), device),))
+        return Plan(
+            buffers_of(problem), (render(replace(kernel, name=rows.computation.name, subgroups=bool(warp)), device),)
+        )
 
 
 def _power_of_two(least: int) -> int:

@@ -102,8 +102,8 @@ class Dialect(ABC):
         """Makes `local_id` count through one sub-group after another, which no API promises of its own numbering."""
 
     @abstractmethod
-    def shuffle_xor(self, value: str, scalar: str, width: int, mask: int) -> str:
-        """The value that another work-item of the sub-group has: the one whose number differs in these bits."""
+    def shuffle_xor(self, variable: str, width: int, mask: int) -> str:
+        """A float variable of another work-item of the sub-group: the one whose number differs in these bits."""
 
     def lane_type(self, view: View) -> str:
         """The scalar type of the values that are loaded from the view, or stored to it."""

@@ -84,8 +84,8 @@ class GLSL(Dialect):
         self.extensions |= {"GL_KHR_shader_subgroup_basic", "GL_KHR_shader_subgroup_shuffle"}
         self.local_id = f"gl_SubgroupID * {self.device.subgroup_size}u + gl_SubgroupInvocationID"
 
-    def shuffle_xor(self, value: str, scalar: str, width: int, mask: int) -> str:
-        return f"subgroupShuffleXor({value}, {mask}u)"
+    def shuffle_xor(self, variable: str, width: int, mask: int) -> str:
+        return f"subgroupShuffleXor({variable}, {mask}u)"
 
     def can_access(self, view: View, width: int, alignment: int) -> bool:
         if view.itemsize == 8:

@@ -62,12 +62,12 @@ class OpenCL(Dialect):
             self.extensions.add("cl_intel_subgroups")
             self.local_id = f"get_sub_group_id() * {self.device.subgroup_size} + get_sub_group_local_id()"
 
-    def shuffle_xor(self, value: str, scalar: str, width: int, mask: int) -> str:
+    def shuffle_xor(self, variable: str, width: int, mask: int) -> str:
         if not self.device.has(Feature.PTX_MMA):
-            return f"intel_sub_group_shuffle_xor({value}, {mask}u)"
-        name = f"shuffle_xor_{self.type(scalar, width)}"
-        return (
-            f"{self.helper(name, 'shuffle_xor', template=self.template, scalar=scalar, width=width)}({value}, {mask})"
+            return f"intel_sub_group_shuffle_xor({variable}, {mask}u)"
+        name = self.helper("from_neighbour", "from_neighbour", template="macros/inline_ptx.jinja")
+        return self.construct(
+            "float", width, [f"{name}({self.lane(variable, width, at)}, {mask})" for at in range(width)]
         )
 
     def element_type(self, view: View) -> str:

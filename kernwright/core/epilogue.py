@@ -104,6 +104,12 @@ class Epilogue:
     def activation(self) -> Activation | None:
         return split_activation(self.expression)[1]
 
+    @property
+    def saturates(self) -> bool:
+        """Whether its activation bounds the results on both sides, however large the sums are."""
+        own = self.activation
+        return own is not None and (own.kind == "sigmoid" or None not in (own.low, own.high))
+
     def aligned(self, inputs: Mapping[str, HostArray]) -> dict[str, HostArray]:
         """The operands among the inputs, in shapes that broadcast with the output's."""
         axes = dict(self.axes)

@@ -170,10 +170,11 @@ class Op(ABC):
         """For each output, how far each element may be off beyond the tolerance. None where none may.
 
         A network can ask for any epilogue, such as a logarithm of sums that lie near 0. What that makes of an error
-        within the tolerance is no fault of the kernel's.
+        within the tolerance is no fault of the kernel's. Nor can sums in half precision be as exact as a narrow clamp
+        of them would ask.
         """
         epilogue = problem.epilogue
-        if epilogue.as_arguments() is not None:
+        if epilogue.as_arguments() is not None and not (problem.allows_half and epilogue.saturates):
             return None
         result = self.reference(replace(problem, epilogue=Epilogue()), inputs).astype(np.float64)
         error = self.tolerance(problem) * (np.abs(result) + largest_magnitude(result) / 2)

@@ -7,17 +7,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernwright.algorithms.attention.blocks import Blocks
+from kernwright.algorithms.attention.cooperative import CooperativeMatrices
 from kernwright.algorithms.attention.registers import Direct, QueryLanes
 from kernwright.algorithms.attention.tensor_cores import TensorCores
 from kernwright.core.device_info import DeviceInfo
-from kernwright.core.dtypes import BOOL, F16, F32, FLOATS, HostArray
+from kernwright.core.dtypes import BOOL, F32, FLOATS, HostArray
 from kernwright.core.errors import invalid
 from kernwright.core.problem import Algorithm, Op, Pick, Problem
 from kernwright.core.sampling import random_array
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators.common.arguments import check_dtype, choice, flag, real, require
+from kernwright.operators.common.arguments import arithmetic_params, check_dtype, flag, real, require
 
-_HALF_ARITHMETIC_TOLERANCE = 1e-2
 #: The reference holds about this many scores at a time.
 _SCORES_AT_ONCE = 1 << 22
 
@@ -52,8 +52,7 @@ class Attention(Op):
             "scale": 1 / math.sqrt(max(q.shape[3], 1)) if scale is None else real("scale", scale),
             "causal": flag("causal", causal),
         }
-        if choice("arithmetic", arithmetic, ("f32", "f16")) == "f16" and q.dtype == F16:
-            params["arithmetic"] = "f16"
+        params.update(arithmetic_params(arithmetic, q.dtype))
         return Problem(self, inputs, TensorSpec((*q.shape[:3], v.shape[3]), q.dtype), params)
 
     def reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
@@ -77,7 +76,7 @@ class Attention(Op):
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
         lanes = QueryLanes()
         ungrouped = [lanes, Direct()] if lanes.suits(problem, device) else [Direct(), lanes]
-        return [TensorCores(), Blocks(), *ungrouped]
+        return [TensorCores(), *CooperativeMatrices.on(device), Blocks(), *ungrouped]
 
     def tags(self, problem: Problem) -> Sequence[str]:
         heads, (_, kv_heads, keys, _) = problem.output.shape[1], problem.inputs["k"].shape
@@ -93,9 +92,6 @@ class Attention(Op):
         """The depths set the registers that a tile takes, and decoding wants other kernels than a whole text does."""
         q = problem.first_input
         return [q.dtype.name, q.shape[3], problem.output.shape[3], q.shape[2] < 16, problem.params.get("arithmetic")]
-
-    def tolerance(self, problem: Problem) -> float:
-        return _HALF_ARITHMETIC_TOLERANCE if "arithmetic" in problem.params else super().tolerance(problem)
 
     def flops(self, problem: Problem) -> int:
         """Those of the two products, for the pairs of a query and a key that `causal` leaves."""

@@ -215,7 +215,8 @@ class DepthwiseTiles(Tiled):
         # In NCHW the weights are read one at a time, and so never as a texel.
         names = ("x",) if problem.params["layout"] == "NCHW" else ("x", "weights")
         textured = features.with_texture(plain, device, [views[name] for name in names])
-        return features.with_half(textured, device, problem.allows_half and is_short and knobs.lockstep(device))
+        in_half = problem.allows_half and is_short and knobs.lockstep(device)
+        return features.with_half(textured, device, problem.epilogue) if in_half else textured
 
     def tile_space(self, problem: Problem, device: DeviceInfo) -> Space:
         layout, window = problem.params["layout"], Window.of(problem)

@@ -16,7 +16,7 @@ from tests.examples import as_gpu
 from tests.ptx_emulation import emulated
 
 LOWEST = np.finfo(np.float32).min
-ALGORITHMS = ("direct", "query_lanes", "blocks", "tensor_cores")
+ALGORITHMS = ("direct", "query_lanes", "blocks", "tensor_cores", "matrices")
 slow = pytest.mark.slow
 
 
@@ -25,6 +25,8 @@ def fault(device, problem, config, change=lambda inputs: None):
     info, grouped = device.info, config["algorithm"] in ("blocks", "tensor_cores")
     if grouped and not info.has(Feature.FAST_LOCAL_MEMORY):
         info = as_gpu(info)
+    if config["algorithm"] == "matrices" and not info.has(Feature.COOPERATIVE_MATRIX):
+        pytest.skip("it needs cooperative matrices")
     emulates = config["algorithm"] == "tensor_cores" and not info.has(Feature.PTX_MMA)
     if emulates:
         if device.name != "Oclgrind Simulator":

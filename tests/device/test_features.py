@@ -10,6 +10,8 @@ import random
 from dataclasses import replace
 
 import numpy as np
+import pyopencl.array
+import pyopencl.tools
 import pytest
 
 import kernwright
@@ -33,9 +35,14 @@ USES = [
         ("half4 ", "half2 ", "half ", "float16_t ", "f16vec", "mediump"),
         (*PRODUCTS, "depthwise_conv2d"),
     ),
-    (Feature.SUBGROUP_ARITHMETIC, "subgroups", ("shuffle_xor", "ShuffleXor"), ("gemm",)),
+    (
+        Feature.SUBGROUP_ARITHMETIC,
+        "subgroups",
+        ("shuffle_xor", "ShuffleXor", "from_neighbour"),
+        ("gemm", "softmax", "layer_norm", "attention"),
+    ),
     (Feature.TEXEL_BUFFERS, "texture", ("read_image", "texelFetch"), ("gemm", "conv2d", "depthwise_conv2d")),
-    (Feature.COOPERATIVE_MATRIX, "matrices", ("coopMatMulAdd",), PRODUCTS),
+    (Feature.COOPERATIVE_MATRIX, "matrices", ("coopMatMulAdd",), (*PRODUCTS, "attention")),
 ]
 
 
@@ -94,10 +101,9 @@ def test_narrow_elements_need_atomics_only_without_narrow_storage(device, featur
 def test_cooperative_matrices_over_a_long_depth(device):
     problem = describe(ops.gemm, TensorSpec((40, 1104), "f16"), TensorSpec((1104, 56), "f16"))
     variants = Variants(problem, gpu_with(Feature.COOPERATIVE_MATRIX, device))
+    guess = variants.completed({ALGORITHM: "matrices"})
     for stages in (1, 2):
-        check(
-            device, problem, variants.plan(variants.completed({ALGORITHM: "matrices", "stages": stages, "splits": 1}))
-        )
+        check(device, problem, variants.plan({**guess, "stages": stages, "splits": 1}))
 
 
 def test_half_sums_move_to_floats_before_they_stall(device):
@@ -112,20 +118,56 @@ def test_half_sums_move_to_floats_before_they_stall(device):
         np.testing.assert_array_equal(arrays[-1].get(), 6000)
 
 
-def test_a_texture_follows_its_argument_and_sees_what_earlier_kernels_wrote(device):
-    info, rng = gpu_with(Feature.TEXEL_BUFFERS, device), np.random.default_rng(0)
-    if "Portable Computing Language" in info.driver:
-        pytest.skip("PoCL loses writes to a buffer that the kernel also has as an image, and a CPU gets no such kernel")
+def textured_product(device):
     square = TensorSpec((8, 8))
-    variants = Variants(describe(ops.gemm, square, square), info)
-    plan = variants.plan(variants.completed({ALGORITHM: "direct", "texture": "both"}))
-    executor, host = Executor(device, plan), rng.integers(-2, 3, (4, 8, 8)).astype("f")
+    variants = Variants(describe(ops.gemm, square, square), gpu_with(Feature.TEXEL_BUFFERS, device))
+    return Executor(device, variants.plan(variants.completed({ALGORITHM: "direct", "texture": "both"}))), square
+
+
+def test_a_texture_follows_its_argument_and_sees_what_earlier_kernels_wrote(device):
+    if "Portable Computing Language" in device.info.driver:
+        pytest.skip("PoCL loses writes to a buffer that the kernel also has as an image, and a CPU gets no such kernel")
+    executor, square = textured_product(device)
+    host = np.random.default_rng(0).integers(-2, 3, (4, 8, 8)).astype("f")
     whole = device.to_device(host)
     a, b, c, d = (device.view(whole, square, 256 * at) for at in range(4))
     for arrays in ([a, b, c], [c, a, d], [d, c, b]):
         executor.run(arrays)
     product = host[0] @ host[1]
     np.testing.assert_array_equal(whole.get()[1], product @ host[0] @ product)
+
+
+def test_fixed_launches_are_right_after_others_have_used_their_program(device):
+    (fixed, square), (other, _) = textured_product(device), textured_product(device)
+    host = np.random.default_rng(0).integers(-2, 3, (3, 8, 8)).astype("f")
+    whole, results = device.to_device(host), [device.empty((8, 8)) for _ in range(2)]
+    a, b, c = (device.view(whole, square, 256 * at) for at in range(3))
+    fixed.bind([a, b, results[0]])
+    replay = device.chain(fixed._launchers, fixed._launchers)
+    for is_disturbed in (False, False, True, False):
+        results[0].set(np.zeros((8, 8), "f"))
+        if is_disturbed:
+            other.run([c, a, results[1]])
+        replay()
+        np.testing.assert_array_equal(results[0].get(), host[0] @ host[1])
+    np.testing.assert_array_equal(results[1].get(), host[2] @ host[0])
+
+
+@pytest.mark.parametrize("memory", ["far into a buffer", "shared virtual memory"])
+def test_an_opencl_image_of_unusual_memory(device, memory):
+    if device.info.api != "opencl" or "Portable Computing Language" in device.info.driver:
+        pytest.skip("it needs OpenCL images that share their buffer's memory")
+    (executor, square), y = textured_product(device), device.empty((8, 8))
+    host = np.random.default_rng(0).integers(-2, 3, (100, 8, 8)).astype("f")
+    if memory == "far into a buffer":
+        whole = device.to_device(host)
+        for texture in executor._launchers[0]._textures.values():
+            texture._most = 512
+    else:
+        allocator = pyopencl.tools.SVMAllocator(device.queue.context, 128, queue=device.queue)
+        whole = pyopencl.array.to_device(device.queue, host, allocator=allocator)
+    executor.run([device.view(whole, square, 256 * 97), device.view(whole, square, 256), y])
+    np.testing.assert_array_equal(y.get(), host[97] @ host[1])
 
 
 def test_features_can_be_turned_off():

@@ -39,7 +39,7 @@ def group_norm(shape, layout, dtype="f32"):
 
 def with_ptx(device):
     info = as_gpu(device.info)
-    return replace(info, features=(*info.features, "ptx_mma"))
+    return replace(info, features=(*info.features, "ptx_mma", "subgroup_arithmetic"), subgroup_size=32)
 
 
 def test_looking_ahead_to_a_later_row(opencl):

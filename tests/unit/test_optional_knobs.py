@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from kernwright import TensorSpec, describe, ops
@@ -29,6 +30,14 @@ def test_a_config_from_before_the_features_gives_the_same_kernel(rows):
     for config in plain.starting_points():
         assert able.plan(able.completed(config)).hash == plain.plan(config).hash
     assert able.default.keys() - plain.default.keys() == {"subgroups" if rows == 1 else "half"}
+
+
+def test_a_bounded_activation_keeps_f32_by_default_and_is_judged_by_the_sums():
+    relu, relu6 = (describe(ops.gemm, HALVES, HALVES, arithmetic="f16", activation=own) for own in ("relu", "relu6"))
+    assert ["half" in Variants(problem, ABLE).default for problem in (relu, relu6)] == [True, False]
+    inputs = relu.op.tuning_inputs(relu, np.random.default_rng(0))
+    assert relu.op.slack(relu, inputs) is None
+    assert relu6.op.slack(relu6, inputs)[0].max() > 0
 
 
 def test_half_arithmetic_is_part_of_an_f16_problem_and_needs_to_be_asked_for():

@@ -1,5 +1,6 @@
 """Attention with blocks of queries, keys and values in local memory, in portable source."""
 
+from kernwright.algorithms import features
 from kernwright.algorithms.attention.form import Form
 from kernwright.algorithms.attention.method import Method, Tile, Work, column_tile
 from kernwright.codegen.dialect import ceil_div, round_up
@@ -43,7 +44,11 @@ class Blocks(Method):
             guess = {"rows": 4, "keys": 2, "teams": 8, "team_size": 16}
         else:
             guess = {"rows": 4, "keys": 4, "teams": 16, "team_size": 8}
-        return Space(space, guess, allows)
+
+        def suits(config: Config, size: int) -> bool:
+            return bool(config["team_size"] <= size and config["teams"] * config["team_size"] % size == 0)
+
+        return features.with_subgroups(Space(space, guess, allows), device, suits)
 
     def tile(self, form: Form, config: Config) -> Tile:
         size = config["team_size"]

@@ -71,7 +71,7 @@ class Work:
         views, items = {**self.form.views, **local}, self.grid.items * local_size
         context = self._context(device, context)
         spec = KernelSpec("attention", template, views, items, local_size, width, context, cooperative=True)
-        return render(spec, device)
+        return render(replace(spec, subgroups="subgroups" in context), device)
 
     def _context(self, device: DeviceInfo, own: Config) -> Config:
         return {**own, "work": self, "form": self.form, "lockstep": knobs.lockstep(device), "round_up": round_up}

@@ -209,9 +209,10 @@ class LocalBlocks(Method):
             "splits": split_counts(product, 64),
         }
         found = by_cost(space, cost, slack=1.35)
-        in_half = product.allows_half and not self._pipelined and features.fits_local_memory(device, F16)
+        if not (found and product.allows_half and features.fits_local_memory(device, F16)) or self._pipelined:
+            return found
         # The sums of a step take half as many registers again.
-        return found and features.with_half(found, device, in_half, lambda own: own["rows"] * own["columns"] <= 96)
+        return features.with_half(found, device, product.epilogue, lambda own: own["rows"] * own["columns"] <= 96)
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:
         (height, width), depth = _block(config), config["depth"]

@@ -10,8 +10,8 @@ from kernwright.algorithms.matmul.steps import Steps
 from kernwright.codegen.dialect import round_up
 from kernwright.core.space import Config
 
-#: The elements in one chunk.
-CHUNK = 8
+#: The elements in one chunk, and its size.
+CHUNK, CHUNK_BYTES = 8, 16
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 from kernwright.algorithms import features, knobs
 from kernwright.algorithms.matmul.blocks import WARP, group_cost
-from kernwright.algorithms.matmul.chunks import CHUNK, chunked_blocking, lies_along_depth
+from kernwright.algorithms.matmul.chunks import CHUNK, CHUNK_BYTES, chunked_blocking, lies_along_depth
 from kernwright.algorithms.matmul.form import Product
 from kernwright.algorithms.matmul.method import Method, by_cost, split_counts
 from kernwright.algorithms.matmul.steps import Steps
@@ -11,8 +11,6 @@ from kernwright.core.device_info import DeviceInfo, MatrixShape
 from kernwright.core.dtypes import F16
 from kernwright.core.problem import OUTPUT
 from kernwright.core.space import Config, Space
-
-_CHUNK_BYTES = 16
 
 
 class CooperativeMatrices(Method):
@@ -36,7 +34,7 @@ class CooperativeMatrices(Method):
                 or rows * columns > 128 * device.subgroup_size
                 or stages > steps
                 or depth * (height + width) > 128 * items
-                or _chunks(config, shape, along_depth) * _CHUNK_BYTES > device.local_memory
+                or _chunks(config, shape, along_depth) * CHUNK_BYTES > device.local_memory
             ):
                 return None
             rate = 1500 / (1 + 10 * (rows + columns) / (rows * columns) + (12 - 4 * stages) / depth)

@@ -77,12 +77,14 @@ class _Slices(Method):
         outputs = ceil_div(n, 1 if dots else width)
         slices = min(max(knobs.enough_items(device) // (2 * outputs), 32 if dots else 4), 128)
         plain = Space(space, {"vector_width": width, "slices": slices, "local_size": min(256, 8 * slices)}, allows)
-        return features.with_subgroups(plain, device, lambda config: _apart(product, config))
+        return features.with_subgroups(
+            plain, device, lambda own, size: own["local_size"] % size == 0 and _apart(product, own) < size
+        )
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:
         width, size, slices = config["vector_width"], config["local_size"], config["slices"]
         dots, along = _along_depth(product), product.column_axis
-        outputs = 1 if dots else width
+        outputs, apart = 1 if dots else width, _apart(product, config)
         grid = Grid({**product.batches, "first": product.columns[along]}, {"first": size // slices * outputs})
         spec = TensorSpec((product.sizes[1], size, outputs), F32)
         context = {
@@ -90,8 +92,8 @@ class _Slices(Method):
             "dots": dots,
             "grid": grid,
             "slices": slices,
-            "apart": _apart(product, config),
-            "shuffled": features.shuffled_members(steps.device, config, slices, _apart(product, config)),
+            "apart": apart,
+            "shuffled": min(slices, steps.device.subgroup_size // apart) if "subgroups" in config else 1,
             "parts": replace(View.of("parts", spec, ("row", "item", "lane")), local=True),
             "kept": Lanes("lane", outputs),
             "stored": Lanes(along, outputs),

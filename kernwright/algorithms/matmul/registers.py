@@ -61,7 +61,7 @@ class RegisterTiles(Method):
         space = {"vector_width": widths, "rows": rows, "columns": columns, "splits": splits, "local_size": sizes}
         plain = Space(space, {**guess, "vector_width": native}, allows)
         textured = features.with_texture(plain, device, (product.left.view, product.right.view))
-        return features.with_half(textured, device, product.allows_half and lockstep)
+        return features.with_half(textured, device, product.epilogue) if product.allows_half and lockstep else textured
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:
         width, lockstep = config["vector_width"], knobs.lockstep(steps.device)

@@ -26,7 +26,9 @@ class Texture:
         reach = spec_of("a texture", array).reach
         end = offset + reach.stop * size
         if isinstance(memory, cl.SVMPointer):
-            memory = memory.as_buffer(self._context, flags=cl.mem_flags.READ_WRITE, size=end)
+            memory = memory.as_buffer(
+                self._context, flags=cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, size=end
+            )
         start = 0
         if end > self._most * TEXEL * size:
             if parent := memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT):
