@@ -153,21 +153,21 @@ def test_fixed_launches_are_right_after_others_have_used_their_program(device):
     np.testing.assert_array_equal(results[1].get(), host[2] @ host[0])
 
 
-@pytest.mark.parametrize("memory", ["far into a buffer", "shared virtual memory"])
-def test_an_opencl_image_of_unusual_memory(device, memory):
+def test_an_opencl_image_reaches_far_into_a_buffer_and_refuses_shared_virtual_memory(device):
     if device.info.api != "opencl" or "Portable Computing Language" in device.info.driver:
         pytest.skip("it needs OpenCL images that share their buffer's memory")
     (executor, square), y = textured_product(device), device.empty((8, 8))
     host = np.random.default_rng(0).integers(-2, 3, (100, 8, 8)).astype("f")
-    if memory == "far into a buffer":
-        whole = device.to_device(host)
-        for texture in executor._launchers[0]._textures.values():
-            texture._most = 512
-    else:
-        allocator = pyopencl.tools.SVMAllocator(device.queue.context, 128, queue=device.queue)
-        whole = pyopencl.array.to_device(device.queue, host, allocator=allocator)
+    whole = device.to_device(host)
+    for texture in executor._launchers[0]._textures.values():
+        texture._most = 512
     executor.run([device.view(whole, square, 256 * 97), device.view(whole, square, 256), y])
     np.testing.assert_array_equal(y.get(), host[97] @ host[1])
+
+    allocator = pyopencl.tools.SVMAllocator(device.queue.context, 128, queue=device.queue)
+    shared = pyopencl.array.to_device(device.queue, host[0], allocator=allocator)
+    with pytest.raises(kernwright.UnsupportedError, match="shared virtual memory"):
+        executor.run([shared, shared, y])
 
 
 def test_features_can_be_turned_off():

@@ -7,6 +7,7 @@ import pyopencl as cl
 
 from kernwright.backends.device import DeviceArray, spec_of
 from kernwright.codegen.dialect import TEXEL
+from kernwright.core.errors import UnsupportedError
 
 _CHANNEL_TYPES = {2: cl.channel_type.HALF_FLOAT, 4: cl.channel_type.FLOAT}
 
@@ -25,9 +26,10 @@ class Texture:
         memory, offset, size = array.base_data, array.offset, array.dtype.itemsize
         reach = spec_of("a texture", array).reach
         end = offset + reach.stop * size
-        if isinstance(memory, cl.SVMPointer):
-            memory = memory.as_buffer(
-                self._context, flags=cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, size=end
+        if isinstance(memory, cl.SVMPointer):  # NVIDIA makes an image of it, and then refuses the launch.
+            raise UnsupportedError(
+                "this kernel reads an operand as a texture, which shared virtual memory cannot be; "
+                "pass an array in a buffer, or set KERNWRIGHT_DISABLE_FEATURES=texel_buffers"
             )
         start = 0
         if end > self._most * TEXEL * size:
