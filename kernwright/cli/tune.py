@@ -94,18 +94,20 @@ def tune(problem: Problem, **options: Any) -> None:
 
 def _tune_model(path: Path, batches: Sequence[int | None], **options: Any) -> None:
     """A cluster may have several kinds of device, so it tunes both layouts, and each device later picks its own."""
+    from kernwright.graph.passes.blocks import steps_to_tune
     from kernwright.graph.tuning import faster_layout
 
     budget, layers = Budget(options["trials"], options["seconds"]), []
     reading = {option.name: options.pop(option.name) for option in MODEL_OPTIONS if option.name}
     networks = {batch or 1: read_network(path, batch=batch, **reading) for batch in batches}
+    info = None if options["scheduler"] else get_device(options["device"]).info
     for batch, network in networks.items():
         schedules = list(network.schedules.values())
         if options["scheduler"] is None and len(schedules) > 1:
             share = Budget(budget.trials, budget.seconds and budget.seconds / len(networks))
             schedules = [faster_layout(network, get_device(options["device"]), share)]
             click.echo(f"Tuning {f'batch {batch} ' * (len(networks) > 1)}in {schedules[0].layout}.", err=True)
-        for steps in (schedule.steps for schedule in schedules):
+        for steps in (steps_to_tune(schedule, info) for schedule in schedules):
             names = {step.problem: printable(step.name) for step in reversed(steps)}
             counts = Counter(step.problem for step in steps)
             layers += [WorkloadLayer(names[problem], problem, count, batch) for problem, count in counts.items()]

@@ -11,6 +11,7 @@ from kernwright.core.tensor import TensorSpec
 from kernwright.graph.building import Loaded
 from kernwright.graph.network import Network, Options
 from kernwright.graph.onnx_import import OnnxSource
+from kernwright.graph.passes.blocks import steps_to_tune
 from kernwright.graph.passes.layouts import remembered
 
 #: The least recently used instances go when there are more, or when their activations take this share of the memory.
@@ -74,7 +75,8 @@ class Instances:
         elsewhere = (own.network for (_, key), own in self._kept.items() if key == case.key)
         network = next(elsewhere, None) or Network(self._source.graph(*case), self._options)
         if tuner := AUTOTUNER.get():
-            for problem in dict.fromkeys(step.problem for step in remembered(network.schedules, device.info).steps):
+            steps = steps_to_tune(remembered(network.schedules, device.info), device.info)
+            for problem in dict.fromkeys(step.problem for step in steps):
                 tuner.ensure_tuned(problem, device)
         self._make_room(device)
         return Instance(case, network, device, self._weights.setdefault(device, {}))

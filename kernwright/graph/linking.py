@@ -12,6 +12,7 @@ from kernwright.core.errors import UnsupportedError
 from kernwright.core.plan import Buffer, Launch, Plan
 from kernwright.core.tensor import TensorSpec
 from kernwright.graph.choices import choices_of
+from kernwright.graph.passes.blocks import with_blocks
 from kernwright.graph.passes.lowering import Schedule, Step
 from kernwright.graph.passes.memory import shared_memory
 from kernwright.graph.passes.places import Place, Storage
@@ -41,6 +42,7 @@ class Program:
 
 
 def link(schedule: Schedule, device: DeviceInfo) -> Program:
+    schedule = with_blocks(schedule, device)
     # What is too large without the layers' own buffers is refused before anything is rendered.
     _check_fits(_Linker(schedule, [step.places for step in schedule.steps]).buffers, device)
     choices = choices_of((step.problem for step in schedule.steps), device)

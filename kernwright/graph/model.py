@@ -15,6 +15,7 @@ from kernwright.graph.instances import Case, Instance, Instances
 from kernwright.graph.ir import Length
 from kernwright.graph.network import Options
 from kernwright.graph.onnx_import import OnnxSource, Shapes, UndecidedError
+from kernwright.graph.passes.blocks import steps_to_tune
 from kernwright.tuner.budget import Budget
 
 if TYPE_CHECKING:
@@ -109,7 +110,8 @@ class Model:
 
         budget, seed = Budget(trials, seconds), checked_seed(seed)
         networks = dict.fromkeys([self._first.network, *self._instances.networks()])
-        problems = [step.problem for own in networks for step in faster_layout(own, self.device, budget).steps]
+        schedules = [faster_layout(own, self.device, budget) for own in networks]
+        problems = [step.problem for own in schedules for step in steps_to_tune(own, self.device.info)]
         with LocalRunner(self.device) as runner:
             outcomes = [outcome for _, outcome in tune_workload(problems, runner, budget, seed, retune) if outcome]
         self._instances.reload()

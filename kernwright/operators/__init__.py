@@ -7,6 +7,7 @@ from kernwright.operators.attention import Attention
 from kernwright.operators.batch_norm import BatchNorm
 from kernwright.operators.common import arguments, images
 from kernwright.operators.conv2d import Conv2d
+from kernwright.operators.conv_block import ConvBlock
 from kernwright.operators.conv_transpose2d import ConvTranspose2d
 from kernwright.operators.cumsum import CumSum
 from kernwright.operators.depth_to_space import DepthToSpace
@@ -69,7 +70,18 @@ REGISTRY: dict[str, Op] = {
 #: With those that only networks use. They are tuned, recorded and tested like the others, but are not public.
 ALL_OPERATORS: dict[str, Op] = REGISTRY | {
     op.name: op
-    for op in (Fused(), Gather(), Scatter(), TopK(), CumSum(), NonMaxSuppression(), GridSample(), Lstm(), Gru())
+    for op in (
+        Fused(),
+        ConvBlock(),
+        Gather(),
+        Scatter(),
+        TopK(),
+        CumSum(),
+        NonMaxSuppression(),
+        GridSample(),
+        Lstm(),
+        Gru(),
+    )
 }
 
 
