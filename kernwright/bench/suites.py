@@ -130,11 +130,12 @@ def _filled(shape: tuple[int, ...], dtype: str, small: bool) -> TensorSpec:
 
 
 def attention(small: bool) -> Iterator[Problem]:
-    """Those of ViT-B, BERT with padded texts, Whisper's encoder, and a Llama that reads a prompt and then decodes."""
+    """Those of ViT-B, BERT with padded texts, a long text, Whisper's encoder, and a Llama's prompt and decoding."""
     for dtype in ("f32", "f16"):
         for batch, heads, kv_heads, queries, keys, depth, hides in (
             (32, 12, 12, 197, 197, 64, ""),
             (16, 12, 12, 512, 512, 64, "mask"),
+            (8, 16, 16, 1024, 1024, 64, ""),
             (4, 6, 6, 1500, 1500, 64, ""),
             (1, 32, 8, 2048, 2048, 128, "causal"),
             (8, 32, 8, 1, 4096, 128, ""),

@@ -34,6 +34,13 @@ class OutputCursor(Cursor):
             return ""
         return "\n".join([*self._finish(variable, lanes, point), super().store(variable, lanes, point)])
 
+    def finish(self, variable: str, lanes: Lanes) -> str:
+        """The first half of `store`. An operand may be the output itself, so no compiler loads it ahead of a store."""
+        return "\n".join(self._finish(variable, lanes, {})) if self.reaches(lanes) else ""
+
+    def store_finished(self, variable: str, lanes: Lanes) -> str:
+        return super().store(variable, lanes)
+
     def _finish(self, variable: str, lanes: Lanes, point: Point) -> Iterator[str]:
         epilogue = self._epilogue
         loads = {RESULT: variable, **{name: self._operands[name].load(lanes, point) for name in epilogue.operands}}

@@ -26,7 +26,10 @@ from kernwright.operators.conv2d import Conv2d
 from kernwright.operators.gated_weights import GatedWeights, gated_product
 
 _CONV = Conv2d()
+#: On a CPU, fusing pays once the results between the layers outgrow a core's cache.
 _CORE_CACHE_BYTES = 1 << 20
+#: On a GPU, scaling the weights by a gate pays once they are this much smaller than the image.
+_PIXELS_FOR_EACH_OUTPUT = 64
 
 
 class ConvBlock(Op):
@@ -122,9 +125,12 @@ class ConvBlock(Op):
 
 
 def is_likely_faster(problem: Problem, device: DeviceInfo) -> bool:
-    """Than the separate layers, where neither has been timed. On a CPU it is, once their results outgrow the cache."""
+    """Than the separate layers, where neither has been timed."""
+    if knobs.lockstep(device):
+        _, height, width, outputs = problem.output.shape
+        return "gate" in problem.inputs and height * width >= _PIXELS_FOR_EACH_OUTPUT * outputs
     hidden = math.prod(problem.first_input.shape[:-1]) * problem.inputs["weights"].shape[-1] * F32.itemsize
-    return not knobs.lockstep(device) and hidden > _CORE_CACHE_BYTES
+    return hidden > _CORE_CACHE_BYTES
 
 
 def _convolved(

@@ -46,7 +46,7 @@ class WarpGroups(Method):
             "persistent": [0, 1],
             "splits": split_counts(product, 256),
         }
-        return by_cost(space, cost, slack=1.25)
+        return by_cost(space, cost, slack=1.3)
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:
         (height, width), size = _block(config), _ITEMS * config["warp_groups"]
@@ -81,11 +81,18 @@ def _cycles(product: Product, device: DeviceInfo, config: Config) -> float | Non
     each = ceil_div(batches * splits * ceil_div(m, height) * ceil_div(n, width), device.compute_units)
     overlap, resident = config["overlap"], _resident(config, steps)
     ahead, together = config["stages"] - 1 - overlap, min(resident, each)
-    if not resident or not 1 + overlap <= ahead <= steps or (config["persistent"] and each <= resident):
+    if (
+        not resident
+        or not 1 <= ahead <= steps
+        or (overlap and steps < 3)
+        or (config["persistent"] and each <= resident)
+    ):
         return None
     shorter, longer = sorted([height * (width + 70) / 60, 1.7 * (height + width)])
     waits = 40 * (1 - overlap) + 70 / config["warp_groups"]
-    step = max(longer + 0.6 * shorter, 900 / (ahead * together)) + waits / together
+    step = (
+        max(longer + 0.6 * shorter, 900 / (ahead * together)) + waits / together + (150 if steps > 4 else 0) / ahead**2
+    )
     ends = 0.1 * height * width / together**0.5 + (75 if config["persistent"] else 120) / together
     memory = (2 * batches * m * n + 2 * product.left.view.span) / (18 * device.compute_units)
     shorter, longer = sorted([each * (steps * step + ends), memory])
