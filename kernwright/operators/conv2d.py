@@ -120,7 +120,7 @@ class Conv2d(Op):
         packed = ByMethod("packed", RegisterTiles(("right",), pad=True), by_channel)
         method = LocalBlocks() if device.has(Feature.FAST_LOCAL_MEMORY) else RegisterTiles(("right",))
         winograd = [Winograd(tile, method) for tile in (4, 2)]
-        units = matrix_units(natural).items()
+        units = matrix_units().items()
         blocks = [
             *(
                 PairedPixels(name, method, by_channel)

@@ -23,7 +23,7 @@ from kernwright.operators.common import activations
 from kernwright.operators.common.images import EDGES
 from kernwright.operators.common.windows import Window
 from kernwright.operators.conv2d import Conv2d
-from kernwright.operators.gated_weights import GatedWeights, gated_product
+from kernwright.operators.gated_weights import GatedWeights
 
 _CONV = Conv2d()
 #: On a CPU, fusing pays once the results between the layers outgrow a core's cache.
@@ -84,7 +84,7 @@ class ConvBlock(Op):
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
         if "gate" not in problem.inputs:
             return [BlockTiles()]
-        methods = {**matrix_units(gated_product(problem)), "blocks": LocalBlocks()}
+        methods = {**matrix_units(), "blocks": LocalBlocks()}
         return [*(GatedWeights(name, method) for name, method in methods.items()), BlockTiles()]
 
     def tags(self, problem: Problem) -> Sequence[str]:

@@ -100,7 +100,7 @@ class Gemm(Op):
             ByMethod("blocks", LocalBlocks(), product),
             ByMethod("pipelined_blocks", LocalBlocks(pipelined=True), product),
         ]
-        units = [ByMethod(name, method, product) for name, method in matrix_units(product).items()]
+        units = [ByMethod(name, method, product) for name, method in matrix_units().items()]
         # A CPU reads panels faster than any other form of the matrix, so they come first where they cost nothing.
         if "b" in problem.constants and not knobs.lockstep(device) and n >= m:
             return [*registers, *matrix_vector(product, device)]
