@@ -7,6 +7,7 @@ from kernwright.cli.operators import operator_group
 from kernwright.cli.variant import chosen_variant, config_option, device_info, device_option
 from kernwright.codegen.kernel import file_suffix
 from kernwright.core.problem import Problem
+from kernwright.store.files import write_files
 
 
 @operator_group
@@ -27,8 +28,7 @@ def generate(problem: Problem, device: str | None, config: Sequence[str], output
     if output is None:
         click.echo("\n".join(choice.plan.sources.values()), nl=False)
         return
-    output.mkdir(parents=True, exist_ok=True)
-    for name, source in choice.plan.sources.items():
-        path = output / f"{name}{file_suffix(info)}"
-        path.write_text(source, encoding="utf-8")
+    files = {output / f"{name}{file_suffix(info)}": source for name, source in choice.plan.sources.items()}
+    write_files(files)
+    for path in files:
         click.echo(path)
