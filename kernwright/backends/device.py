@@ -94,6 +94,9 @@ class Device(ABC):
     def finish(self) -> None:
         """Waits until all enqueued work is done."""
 
+    def flush(self) -> None:  # noqa: B027
+        """Hands the enqueued work to the device, on a back end that would otherwise hold it back."""
+
     def __repr__(self) -> str:
         return f"<kernwright device {self.info.key}>"
 

@@ -8,6 +8,7 @@ from kernwright.core.errors import invalid
 
 _VARIABLE = "KERNWRIGHT_DISABLE_FEATURES"
 _OPTIONAL = (
+    Feature.SIZED_INTEGERS,
     Feature.HALF_ARITHMETIC,
     Feature.STORAGE_8BIT,
     Feature.STORAGE_16BIT,

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernwright.codegen.environment import macros
 from kernwright.codegen.view import View
-from kernwright.core.device_info import DeviceInfo
+from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.dtypes import F16, FLOATS, U32
 
 WIDTHS = (1, 2, 4, 8, 16)
@@ -57,6 +57,11 @@ class Dialect(ABC):
         self.extensions: set[str] = set()
         #: The views that it reads through the texture cache, by name.
         self.textures: dict[str, View] = {}
+
+    @property
+    def offset_bytes(self) -> int:
+        """The size of the argument that says where a tensor starts in its buffer."""
+        return 8 if self.device.has(Feature.SIZED_INTEGERS) else 4
 
     def precise(self) -> str:
         """Goes before a variable that must be computed as written, if the language lets compilers reorder."""

@@ -89,7 +89,8 @@ class KernelWriter:
         self._check_limits()
         arguments = tuple(Argument(kind, view.name) for view in self.buffers for kind in ("buffer", "offset"))
         arguments += tuple(Argument("texels", name) for name in self.dialect.textures)
-        return Launch(spec.name, source, arguments, *self.dialect.launch_size(spec.items, spec.local_size), spec.once)
+        grid, local = self.dialect.launch_size(spec.items, spec.local_size)
+        return Launch(spec.name, source, arguments, grid, local, spec.once, self.dialect.offset_bytes)
 
     @property
     def buffers(self) -> list[View]:

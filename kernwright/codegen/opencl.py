@@ -6,6 +6,7 @@ from kernwright.codegen.dialect import HALF, PAIR, TEXEL, WORD, Dialect, round_u
 from kernwright.codegen.view import View
 from kernwright.core.device_info import Feature
 from kernwright.core.dtypes import F32
+from kernwright.core.errors import UnsupportedError
 from kernwright.core.tensor import MAX_ALIGNMENT
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
@@ -29,6 +30,8 @@ class OpenCL(Dialect):
         return self.device.has(Feature.UNALIGNED_VECTORS)
 
     def type(self, scalar: str, width: int = 1) -> str:
+        if scalar == "long" and not self.device.has(Feature.SIZED_INTEGERS):
+            raise UnsupportedError(f"{self.device.name} has no 64-bit integers, so it cannot index a tensor this large")
         if scalar == HALF:
             self.extensions.add("cl_khr_fp16")
         return f"{scalar}{width}" if width > 1 else "uint2" if scalar == PAIR else scalar

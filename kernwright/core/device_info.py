@@ -89,6 +89,8 @@ class DeviceInfo:
     subgroup_size: int = 0
     max_texels: int = 0
     matrix_shapes: tuple[str, ...] = ()
+    #: Where GPUs share a name, the part of the device's version that tells them apart, such as "Adreno(TM) 640".
+    model: str = ""
 
     @property
     def key(self) -> str:
@@ -99,9 +101,9 @@ class DeviceInfo:
         return feature in self.features
 
     def to_json(self) -> dict[str, Any]:
-        """What belongs to a feature that the device lacks is left out."""
+        """Optional fields that are empty are left out."""
         values = {name: [*map(str, own)] if isinstance(own, tuple) else own for name, own in asdict(self).items()}
-        return {name: value for name, value in values.items() if value or name not in _OF_FEATURES}
+        return {name: value for name, value in values.items() if value or name not in _OPTIONAL}
 
     @classmethod
     def from_json(cls, data: Any) -> "DeviceInfo":
@@ -117,7 +119,7 @@ class DeviceInfo:
         return cls(**values)
 
 
-_OF_FEATURES = ("subgroup_size", "max_texels", "matrix_shapes")
+_OPTIONAL = ("subgroup_size", "max_texels", "matrix_shapes", "model")
 _CHOICES = {
     "api": ("opencl", "gles", "vulkan"),
     "kind": ("gpu", "cpu", "accelerator"),

@@ -19,12 +19,19 @@ _STRING_OR_COMMENT = re.compile(
 )
 
 
+_LOCAL_SIZE = re.compile(r"^__attribute__\(\(reqd_work_group_size\(\d+, 1, 1\)\)\)\n", re.MULTILINE)
+
 #: Starts a PTX comment that holds an instruction for the target sm_90a. A source that has one is built in two passes.
 SM_90A = "//sm_90a "
 
 
 def without_comments(source: str) -> str:
     return _STRING_OR_COMMENT.sub(lambda found: found[1] or " " * bool(found[2]), source)
+
+
+def _hashed(source: str) -> str:
+    """The local size is hashed with the grid, whether or not the source declares it."""
+    return _LOCAL_SIZE.sub("", without_comments(source))
 
 
 @dataclass(frozen=True)
@@ -43,9 +50,9 @@ class Argument:
     """One kernel argument.
 
     A "buffer" is the start of the named buffer's memory, and an "offset" is where the tensor begins in it, in
-    elements (ulong in OpenCL, a uniform int in GLSL). A "pointer" is the tensor's own address, for kernels that take
-    no offset. In GLSL the n-th buffer has binding n, and the n-th offset has location n, or
-    on Vulkan is the n-th push constant.
+    elements (an unsigned integer of the launch's `offset_bytes` in OpenCL, an int in GLSL). A "pointer" is the tensor's
+    own address, for kernels that take no offset. In GLSL the n-th buffer has binding n, and the n-th offset has
+    location n, or on Vulkan is the n-th push constant.
 
     "texels" come after the others. Each is a "buffer" of the same launch once more, as a texture whose texels hold
     four elements: an image1d_buffer_t in OpenCL, and in GLSL a buffer texture at the next binding.
@@ -66,6 +73,10 @@ class Launch:
     local: tuple[int, ...] | None
     #: Reads only constant inputs, so it runs once and not in each call.
     once: bool = False
+    #: 4 in a shader, and on an OpenCL device without 64-bit integers.
+    offset_bytes: int = 8
+    #: The work so far goes to the device as a submission of its own, since a watchdog limits how long one may run.
+    flush: bool = False
 
     @cached_property
     def code(self) -> str:
@@ -90,12 +101,12 @@ class Plan:
     @cached_property
     def hash(self) -> str:
         """Changes when, and only when, something else would run. A record made with another hash is stale."""
-        return self._hash_of(launch.code for launch in self.launches)
+        return self._hash_of(_hashed(launch.source) for launch in self.launches)
 
     def had_hash(self, plan_hash: str, sources: Mapping[str, str]) -> bool:
         """Whether a record of these sources is of this plan. Version 0.1 hashed the comments too."""
         texts = [sources.get(launch.name, "") for launch in self.launches]
-        return self._hash_of(texts) == plan_hash and self._hash_of(map(without_comments, texts)) == self.hash
+        return self._hash_of(texts) == plan_hash and self._hash_of(map(_hashed, texts)) == self.hash
 
     def _hash_of(self, texts: Iterable[str]) -> str:
         return digest([[text, own.grid, own.local, own.once] for text, own in zip(texts, self.launches, strict=True)])

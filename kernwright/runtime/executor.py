@@ -1,7 +1,9 @@
 """Runs a plan. The runtime, the tuner and the benchmarks all go through here."""
 
+import itertools
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,8 +39,9 @@ class Executor:
         self._each_call = [
             start for start, launch in zip(self._launchers, plan.launches, strict=True) if not launch.once
         ]
+        self._flushed = [start for start, launch in zip(self._launchers, plan.launches, strict=True) if launch.flush]
         if not device.has_events:
-            self._start_all, self._start_each_call = device.chain(self._launchers), device.chain(self._each_call)
+            self._start_all, self._start_each_call = self._chain(self._launchers), self._chain(self._each_call)
         self._last_event: Any = None
         #: Whoever binds may leave a mark here, and need not bind again while it stays.
         self.bound_by: object = None
@@ -47,6 +50,21 @@ class Executor:
         if buffer.role == "table":
             return self.device.to_device(np.array(buffer.values, buffer.spec.dtype))
         return self.device.allocate(buffer.spec)
+
+    def _chain(self, launchers: Sequence[Launcher], fixed: Collection[Launcher] = ()) -> Callable[[], None]:
+        """As `Device.chain`, but each launch that asks for a flush ends a submission."""
+        ends = [at + 1 for at, launcher in enumerate(launchers[:-1]) if launcher in self._flushed]
+        if not ends:
+            return self.device.chain(launchers, fixed)
+        runs = [launchers[first:end] for first, end in itertools.pairwise([0, *ends, len(launchers)])]
+        starts, flush = [self.device.chain(run, set(fixed) & set(run)) for run in runs], self.device.flush
+
+        def start_all() -> None:
+            for start in starts:
+                start()
+                flush()
+
+        return start_all
 
     def run(self, arrays: Sequence[DeviceArray], prepared: bool = False) -> None:
         """Enqueues the plan on its inputs and output. `prepared` says that the constants are those of the last run."""
@@ -95,6 +113,8 @@ class Executor:
             for launcher in launchers:
                 last = launcher.enqueue(waits)
                 waits = None
+                if launcher in self._flushed:
+                    device.flush()
         except self._driver_errors as error:
             raise self._refusal(error) from None
         if last is not None:
@@ -107,7 +127,13 @@ class Executor:
 
         With events, every config of a small layer would take as long as the host needs to launch it.
         """
-        return self.device.seconds(self._each_call, turns)
+        if not self._flushed:
+            return self.device.seconds(self._each_call, turns)
+        start, began = self._chain(self._each_call), time.perf_counter()
+        for _ in turns:
+            start()
+        self.device.finish()
+        return time.perf_counter() - began
 
     def _forget_finished(self, arrays: Sequence[DeviceArray]) -> None:
         """Otherwise every call would wait again for the upload of its weights."""

@@ -65,9 +65,9 @@ class NetworkExecutor(Executor):
         self._steps = self._launchers = self._each_call
         if not device.has_events:
             fixed = set(self._steps) - set(self._at_ends)
-            self._start_all = self._start_each_call = device.chain(self._steps, fixed)
+            self._start_all = self._start_each_call = self._chain(self._steps, fixed)
         elif device.in_order and len(self._steps) > 2:
-            self._each_call = [self._steps[0], _Run(device.chain(self._steps[1:-1])), self._steps[-1]]
+            self._each_call = [self._steps[0], _Run(self._chain(self._steps[1:-1])), self._steps[-1]]
 
     def run(self, arrays: Sequence[DeviceArray], prepared: bool = True) -> None:
         with self.lock:
@@ -90,7 +90,7 @@ class NetworkExecutor(Executor):
 
     def part(self, launches: range) -> Callable[[], None]:
         """Starts some of a call's launches alone, on the arrays that were last bound. The queue must be in order."""
-        return self.device.chain(self._steps[launches.start : launches.stop])
+        return self._chain(self._steps[launches.start : launches.stop])
 
 
 class _Run(Launcher):

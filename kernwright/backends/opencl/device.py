@@ -115,6 +115,9 @@ class OpenCLDevice(Device):
         except cl.Error as error:
             raise DeviceError(f"work on {self.name} failed: {error}") from None
 
+    def flush(self) -> None:
+        self.queue.flush()
+
     def allocate(self, spec: TensorSpec) -> Any:
         return self._allocated(spec, lambda size: cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size))
 

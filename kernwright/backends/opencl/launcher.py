@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import struct
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,13 +17,18 @@ from kernwright.core.errors import BuildError, DeviceError
 from kernwright.core.plan import SM_90A, Launch
 from kernwright.core.tensor import MAX_ALIGNMENT
 
-_ULONG = struct.Struct("=Q")
+_OFFSETS = {4: struct.Struct("=I"), 8: struct.Struct("=Q")}
 
 
 @functools.cache
 def driver_enqueue() -> Any:
     """clEnqueueNDRangeKernel of the loader that pyopencl uses. Windows does not look it up through a module."""
     return getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
+
+
+def _is_underrated(device: cl.Device) -> bool:
+    """NVIDIA's driver answers 256 for kernels that run in larger groups, and refuses the others at launch."""
+    return "cl_nv_compiler_options" in device.extensions
 
 
 class KernelLauncher(Launcher):
@@ -39,11 +45,15 @@ class KernelLauncher(Launcher):
         wanted = self._kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, queue.device)
         if wanted > queue.device.local_mem_size + MAX_ALIGNMENT and SM_90A not in launch.source:
             raise DeviceError(f"{launch.name} needs {wanted} bytes of local memory, of {queue.device.local_mem_size}")
+        # A kernel that needs many registers allows smaller groups than the device does.
+        most = self._kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, queue.device)
+        if (size := math.prod(launch.local or ())) > most and not _is_underrated(queue.device):
+            raise DeviceError(f"{launch.name} runs in groups of {size} work-items, and the driver allows it {most}")
         self.enqueue = functools.partial(
             cl.enqueue_nd_range_kernel, queue, self._kernel, launch.grid, launch.local, None
         )
         self._sizes = launch.grid, launch.local
-        self._set_argument = self._kernel.set_arg
+        self._set_argument, self._offset = self._kernel.set_arg, _OFFSETS[launch.offset_bytes]
         self._buffers, self._offsets, self._pointers, self._texels = (
             [(position, argument.buffer) for position, argument in enumerate(launch.arguments) if argument.kind == kind]
             for kind in ("buffer", "offset", "pointer", "texels")
@@ -69,7 +79,7 @@ class KernelLauncher(Launcher):
         for position, name in self._offsets:
             array = arrays[name]
             if last_offsets[position] != array.offset:
-                self._kernel._set_arg_buf(position, _ULONG.pack(array.offset // array.dtype.itemsize))
+                self._kernel._set_arg_buf(position, self._offset.pack(array.offset // array.dtype.itemsize))
                 last_offsets[position] = array.offset
         for position, name in self._pointers:
             array = arrays[name]
