@@ -1,6 +1,5 @@
 """What OpenGL ES and Vulkan have no way to say of a device, told from its name."""
 
-import os
 import re
 
 from kernwright.core.device_info import Feature
@@ -31,8 +30,8 @@ def shader_features(renderer: str) -> list[Feature]:
     return [Feature.LOCKSTEP] if slow else [Feature.LOCKSTEP, Feature.FAST_LOCAL_MEMORY]
 
 
-def guessed_compute_units(renderer: str) -> int:
-    return (os.cpu_count() or 1) if is_software(renderer) else _GUESSED_GPU_UNITS
+def guessed_compute_units(renderer: str, cores: int) -> int:
+    return cores if is_software(renderer) else _GUESSED_GPU_UNITS
 
 
 def max_loop_steps(renderer: str) -> int:

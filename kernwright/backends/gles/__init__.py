@@ -3,8 +3,8 @@
 from typing import Any
 
 from kernwright.backends.device import Address, Device
+from kernwright.backends.gles.answers import described
 from kernwright.backends.gles.context import Queue
-from kernwright.backends.gles.description import describe
 from kernwright.backends.gles.device import GLESDevice
 from kernwright.backends.gles.egl import open_displays, quiet_drivers
 from kernwright.backends.gles.functions import GLError
@@ -23,8 +23,10 @@ def list_devices() -> list[Device]:
         for position, display in open_displays():
             try:
                 queue = Queue(display)
-                description = describe(queue)
+                description = described(queue)
             except GLError:
+                continue
+            if description is None:
                 continue
             # Mesa answers with its software renderer for every card that it has no driver for.
             if description.info.kind != "cpu" or all(description.info != device.info for device in found):

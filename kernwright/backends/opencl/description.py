@@ -1,91 +1,94 @@
 """What an OpenCL device says of itself."""
 
-import ctypes
-import functools
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
-import pyopencl as cl
-import pyopencl.array
-import pyopencl.tools
-
-from kernwright.backends.opencl import programs, ptx
+from kernwright.backends.opencl import ptx
 from kernwright.backends.optional_features import usable
+from kernwright.backends.questions import Answers, Ask, Question, Topic
 from kernwright.core.device_info import DeviceInfo, Feature
-from kernwright.core.errors import BuildError
 
-_SUB_GROUP_SIZES_INTEL, _USUAL_SUBGROUP_SIZE, _WARP = 0x4108, 16, 32
+_QUESTIONS = [Question(Topic.CL_PLATFORM, 0x0902)]
+PLATFORM_NAME = _QUESTIONS[0]
 
 
-def describe(device: cl.Device) -> DeviceInfo:
-    # A simulator claims every type. It counts as a GPU, whose kernels make the stricter demands on memory.
-    kind = "gpu" if device.type & cl.device_type.GPU else "cpu" if device.type & cl.device_type.CPU else "accelerator"
-    features = [Feature.SIZED_INTEGERS, Feature.DRIVER_LOCAL_SIZE]
-    features.append(Feature.UNALIGNED_VECTORS if kind == "cpu" else Feature.LOCKSTEP)
-    if kind != "cpu" and device.local_mem_type == cl.device_local_mem_type.LOCAL:
-        features.append(Feature.FAST_LOCAL_MEMORY)
-    widest, subgroup_size, extensions = _widest_vector(device), _subgroup_size(device), device.extensions.split()
-    max_texels = _max_texels(device)
-    features += [Feature.HALF_ARITHMETIC] * ("cl_khr_fp16" in extensions)
-    features += [Feature.SUBGROUP_ARITHMETIC] * bool(subgroup_size) + [Feature.TEXEL_BUFFERS] * bool(max_texels)
-    info = DeviceInfo(
-        api="opencl",
-        name=device.name.strip(),
-        vendor=device.vendor.strip(),
-        driver=f"{device.platform.name.strip()} {device.driver_version.strip()}",
-        kind=kind,
-        compute_units=device.max_compute_units,
-        memory=device.global_mem_size,
-        max_buffer=device.max_mem_alloc_size,
-        cache=device.global_mem_cache_size,
-        local_memory=device.local_mem_size,
-        max_local_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
-        max_vector_width=widest,
-        native_vector_width=min(max(device.native_vector_width_float, 4), widest) if kind == "cpu" else 1,
-        features=tuple(map(str, features)),
-        subgroup_size=subgroup_size,
-        max_texels=max_texels,
-    )
+def _question(name: int) -> Question:
+    _QUESTIONS.append(Question(Topic.CL_DEVICE, name))
+    return _QUESTIONS[-1]
+
+
+NAME, VENDOR, DRIVER_VERSION, VERSION, EXTENSIONS = map(_question, (0x102B, 0x102C, 0x102D, 0x102F, 0x1030))
+TYPE, COMPUTE_UNITS, MAX_GROUP_SIZE, MAX_ITEM_SIZES = map(_question, (0x1000, 0x1002, 0x1004, 0x1005))
+MAX_ALLOCATION, CACHE_SIZE, MEMORY_SIZE, BASE_ALIGNMENT_BITS = map(_question, (0x1010, 0x101E, 0x101F, 0x1019))
+LOCAL_MEMORY_TYPE, LOCAL_MEMORY_SIZE, NATIVE_FLOAT_WIDTH = map(_question, (0x1022, 0x1023, 0x103A))
+IMAGE_SUPPORT, MAX_IMAGE_BUFFER, SUB_GROUP_SIZES_INTEL = map(_question, (0x1016, 0x1040, 0x4108))
+
+_CPU, _GPU, _DEDICATED_LOCAL_MEMORY = 0x2, 0x4, 1
+_USUAL_SUBGROUP_SIZE, _WARP = 16, 32
+
+
+def describe(ask: Ask, builds: Callable[[str], bool]) -> DeviceInfo:
+    """`builds` says whether the device's compiler takes a source."""
+    answers = ask(_QUESTIONS)
+    info = _info(answers)
     # Only a compiler that has NVIDIA's options can have its assembler, so no other device pays for the probe.
-    builds = functools.partial(_builds, device)
-    if "cl_nv_compiler_options" in extensions and ptx.takes("ptx", info, builds):
+    if "cl_nv_compiler_options" in answers.text(EXTENSIONS).split() and ptx.takes("ptx", info, builds):
         more = [str(Feature.PTX_MMA), str(Feature.SUBGROUP_ARITHMETIC)]
         more += [str(Feature.PTX_WGMMA)] * ptx.takes("wgmma", info, builds)
         info = replace(info, features=(*info.features, *more), subgroup_size=_WARP)
     return usable(info)
 
 
-def _subgroup_size(device: cl.Device) -> int:
+def _info(answers: Answers) -> DeviceInfo:
+    number, text = answers.number, answers.text
+    # A simulator claims every type. It counts as a GPU, whose kernels make the stricter demands on memory.
+    kind = "gpu" if number(TYPE) & _GPU else "cpu" if number(TYPE) & _CPU else "accelerator"
+    features = [Feature.SIZED_INTEGERS, Feature.DRIVER_LOCAL_SIZE]
+    features.append(Feature.UNALIGNED_VECTORS if kind == "cpu" else Feature.LOCKSTEP)
+    if kind != "cpu" and number(LOCAL_MEMORY_TYPE) == _DEDICATED_LOCAL_MEMORY:
+        features.append(Feature.FAST_LOCAL_MEMORY)
+    widest, subgroup_size = _widest_vector(answers), _subgroup_size(answers)
+    max_texels = number(MAX_IMAGE_BUFFER) if number(IMAGE_SUPPORT) else 0
+    features += [Feature.HALF_ARITHMETIC] * ("cl_khr_fp16" in text(EXTENSIONS).split())
+    features += [Feature.SUBGROUP_ARITHMETIC] * bool(subgroup_size) + [Feature.TEXEL_BUFFERS] * bool(max_texels)
+    return DeviceInfo(
+        api="opencl",
+        name=text(NAME),
+        vendor=text(VENDOR),
+        driver=f"{text(PLATFORM_NAME)} {text(DRIVER_VERSION)}",
+        kind=kind,
+        compute_units=number(COMPUTE_UNITS),
+        memory=number(MEMORY_SIZE),
+        max_buffer=number(MAX_ALLOCATION),
+        cache=number(CACHE_SIZE),
+        local_memory=number(LOCAL_MEMORY_SIZE),
+        max_local_size=min([number(MAX_GROUP_SIZE), *_sizes(answers, MAX_ITEM_SIZES)[:1]]),
+        max_vector_width=widest,
+        native_vector_width=min(max(number(NATIVE_FLOAT_WIDTH), 4), widest) if kind == "cpu" else 1,
+        features=tuple(map(str, features)),
+        subgroup_size=subgroup_size,
+        max_texels=max_texels,
+    )
+
+
+def _sizes(answers: Answers, question: Question) -> list[int]:
+    """An array of size_t, which is as wide as on the device's own machine."""
+    return answers.numbers(question, len(answers[MAX_GROUP_SIZE]))
+
+
+def _subgroup_size(answers: Answers) -> int:
     """Only Intel's extensions let a kernel fix the size. Elsewhere the compiler picks one for each kernel."""
-    if not {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= set(device.extensions.split()):
+    if not {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= set(answers.text(EXTENSIONS).split()):
         return 0
-    sizes = (ctypes.c_size_t * 16)()
-    ask = getattr(ctypes.CDLL(cl._cl.__file__), "clGetDeviceInfo", None)  # pyopencl does not know this name.
-    if ask:
-        ask(ctypes.c_void_p(device.int_ptr), _SUB_GROUP_SIZES_INTEL, ctypes.c_size_t(ctypes.sizeof(sizes)), sizes, None)
-    return int(min(filter(None, sizes), key=lambda size: abs(size - _USUAL_SUBGROUP_SIZE), default=0))
+    sizes = filter(None, _sizes(answers, SUB_GROUP_SIZES_INTEL))
+    return min(sizes, key=lambda size: abs(size - _USUAL_SUBGROUP_SIZE), default=0)
 
 
-def _max_texels(device: cl.Device) -> int:
-    try:
-        return int(device.image_max_buffer_size) if device.image_support else 0
-    except cl.Error:  # Images of buffers came with OpenCL 1.2.
-        return 0
-
-
-def _widest_vector(device: cl.Device) -> int:
+def _widest_vector(answers: Answers) -> int:
     """PoCL 3.0 takes an AMD processor with AVX-512 for an older one, yet links its AVX-512 library.
 
     Kernel and library then disagree on how sixteen lanes are passed, and a call such as rsqrt aborts the process.
     """
-    mismatched = device.native_vector_width_float == 16 and re.search(r"PoCL.*-znver[123]$", device.version.strip())
+    mismatched = answers.number(NATIVE_FLOAT_WIDTH) == 16 and re.search(r"PoCL.*-znver[123]$", answers.text(VERSION))
     return 8 if mismatched else 16
-
-
-def _builds(device: cl.Device, source: str) -> bool:
-    context = cl.Context([device])  # If this fails, it says nothing of the compiler, and must not be remembered.
-    try:
-        programs.from_source(context, device, source)
-    except BuildError:
-        return False
-    return True

@@ -13,7 +13,7 @@ import pyopencl.tools
 
 from kernwright.backends.device import BUFFER_ALIGNMENT, FORKED, Address, Device, DeviceArray, Launcher, dense_spec
 from kernwright.backends.opencl import programs
-from kernwright.backends.opencl.description import describe
+from kernwright.backends.opencl.answers import described
 from kernwright.backends.opencl.launcher import KernelLauncher, driver_enqueue
 from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import BuildError, DeviceError, invalid
@@ -79,7 +79,7 @@ class OpenCLDevice(Device):
 
     def __init__(self, device: cl.Device, address: Address) -> None:
         _watch_for_forks()
-        self.info, self.address = describe(device), address
+        self.info, self.address = described(device), address
         self._device = device
         self._queue: cl.CommandQueue | None = None
         self._pool: Any = None

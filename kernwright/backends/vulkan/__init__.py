@@ -3,8 +3,8 @@
 from typing import Any
 
 from kernwright.backends.device import Address, Device
+from kernwright.backends.vulkan.answers import described
 from kernwright.backends.vulkan.compiler import HOW_TO_GET_GLSLANG, find_compiler
-from kernwright.backends.vulkan.description import describe
 from kernwright.backends.vulkan.device import VulkanDevice
 from kernwright.backends.vulkan.functions import VulkanError
 from kernwright.backends.vulkan.instance import HOW_TO_GET_A_DRIVER, open_instance
@@ -22,10 +22,10 @@ def list_devices() -> list[Device]:
         return []
     try:
         instance = open_instance()
-        described = [describe(instance, physical, compiler) for physical in instance.physical_devices()]
+        found = [described(instance, physical, compiler) for physical in instance.physical_devices()]
     except VulkanError:
         return []
-    return [VulkanDevice(instance, own, compiler, Address("vulkan", (at,))) for at, own in enumerate(described) if own]
+    return [VulkanDevice(instance, own, compiler, Address("vulkan", (at,))) for at, own in enumerate(found) if own]
 
 
 def advice() -> str:

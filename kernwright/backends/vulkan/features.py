@@ -1,12 +1,11 @@
 """The optional features of a Vulkan device: which it has, and what to enable for them."""
 
-import ctypes
 from collections.abc import Collection
 from typing import Any
 
+from kernwright.backends.questions import Ask, Question, Topic
 from kernwright.backends.vulkan import structs
 from kernwright.backends.vulkan.compiler import Compiler
-from kernwright.backends.vulkan.functions import Functions, listed
 from kernwright.core.device_info import Feature, MatrixShape
 
 COMPUTE_STAGE = 0x20
@@ -45,17 +44,18 @@ _COMPILER_EXTENSIONS = {
 class Capabilities:
     """`flags` are the names of the features that the device has, among those that `structs` lists."""
 
-    def __init__(self, vk: Functions, physical: int, extensions: Collection[str]) -> None:
+    def __init__(self, ask: Ask, extensions: Collection[str]) -> None:
         self.extensions = [name for name in _EXTENSIONS if name in extensions]
-        self.flags: set[str] = set()
-        reported = self.request()
-        vk.GetPhysicalDeviceFeatures2(physical, ctypes.byref(reported[0]))
+        self._kinds = [structs.PhysicalDeviceFeatures2, structs.PhysicalDevice16BitStorageFeatures]
+        self._kinds += [_EXTENSIONS[name] for name in self.extensions]
+        questions = {kind: Question(Topic.VK_FEATURES, kind.structure_type) for kind in self._kinds}
+        answers = ask(questions.values())
+        reported = [structs.from_body(kind, answers[question]) for kind, question in questions.items()]
         self.flags = {name for own, name in _flags(reported) if getattr(own, name)}
 
     def request(self) -> list[Any]:
         """Linked structures that enable `flags`. All else stays off, since robust access, for one, costs time."""
-        kinds = [structs.PhysicalDeviceFeatures2, structs.PhysicalDevice16BitStorageFeatures]
-        chain = [kind() for kind in (*kinds, *(_EXTENSIONS[name] for name in self.extensions))]
+        chain = [kind() for kind in self._kinds]
         for own, name in _flags(chain):
             setattr(own, name, name in self.flags)
         structs.linked(chain)
@@ -75,11 +75,10 @@ class Capabilities:
         return int(subgroups.subgroupSize) if able and fixed and subgroups.supportedStages & COMPUTE_STAGE else 0
 
 
-def matrix_shapes(vk: Functions, physical: int) -> tuple[str, ...]:
+def matrix_shapes(ask: Ask) -> tuple[str, ...]:
     """The products that a sub-group computes without saturating, in types that tensors can have."""
-    shapes = []
-    ask = vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR
-    for own in listed(structs.CooperativeMatrixPropertiesKHR, ask, physical):
+    shapes, question = [], Question(Topic.VK_MATRICES)
+    for own in structs.items_of(structs.MatrixProperties, ask([question])[question]):
         a, b, c, result = (_COMPONENT_TYPES.get(code) for code in (own.AType, own.BType, own.CType, own.ResultType))
         if a and b and c and c == result and own.scope == _SUBGROUP_SCOPE and not own.saturatingAccumulation:
             shapes.append(str(MatrixShape(own.MSize, own.NSize, own.KSize, a, b, c)))

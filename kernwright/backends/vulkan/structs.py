@@ -21,6 +21,7 @@ C_TYPES: dict[str, Any] = {
     "p": ctypes.c_void_p,
     "s": ctypes.c_char_p,
 }
+_HEADER_BYTES = 2 * ctypes.sizeof(ctypes.c_void_p)
 
 
 class Struct(ctypes.Structure):
@@ -50,6 +51,26 @@ def linked(structs: Sequence[Any]) -> Any:
     for own, following in zip(structs, [*structs[1:], None], strict=False):
         own.pNext = following and ctypes.addressof(following)
     return structs[0] if structs else None
+
+
+def of_type(structure_type: int) -> Any:
+    return next(kind for kind in Struct.__subclasses__() if kind.structure_type == structure_type)
+
+
+def body_of(struct: Struct) -> bytes:
+    """What follows sType and pNext."""
+    return bytes(struct)[_HEADER_BYTES:]
+
+
+def from_body(kind: Any, body: bytes) -> Any:
+    """The inverse of `body_of`, which also takes a structure without a header. Missing bytes are zeros."""
+    header = bytes(_HEADER_BYTES * (kind.structure_type is not None))
+    return kind.from_buffer_copy((header + body).ljust(ctypes.sizeof(kind), b"\0"))
+
+
+def items_of(kind: Any, content: bytes) -> list[Any]:
+    size = ctypes.sizeof(kind)
+    return [kind.from_buffer_copy(content, at * size) for at in range(len(content) // size)]
 
 
 def _struct(name: str, structure_type: int | None, text: str) -> Any:
@@ -146,6 +167,14 @@ CooperativeMatrixPropertiesKHR = _struct(
     1000506001,
     "u:MSize u:NSize u:KSize i:AType i:BType i:CType i:ResultType u:saturatingAccumulation i:scope",
 )
+
+
+class MatrixProperties(ctypes.Structure):
+    """The same without its header, as a driver's answer lists them."""
+
+    _fields_ = CooperativeMatrixPropertiesKHR._fields_[2:]
+
+
 QueueFamilyProperties = _struct(
     "QueueFamilyProperties", None, "u:queueFlags u:queueCount u:timestampValidBits u:_granularity[3]"
 )

@@ -10,8 +10,9 @@ import pytest
 import kernwright
 from kernwright import ops
 from kernwright.backends.gles import egl, memory
+from kernwright.backends.gles.answers import _ask_desktop
 from kernwright.backends.gles.context import Queue
-from kernwright.backends.gles.description import _ask_desktop
+from kernwright.backends.gles.description import VERSION
 from kernwright.core.errors import BuildError, DeviceError, UnsupportedError
 from kernwright.core.plan import Argument, Buffer, Launch, Plan
 from kernwright.core.tensor import TensorSpec
@@ -169,11 +170,10 @@ def test_a_display_without_surfaceless_contexts_or_a_device_list_works(gles, mon
     queue.leave_thread()
 
 
-def test_desktop_opengl_can_be_asked_beside_ours(gles, monkeypatch):
-    monkeypatch.setattr("kernwright.backends.gles.description._ask_size", lambda gl: gl.GetString(0x1F02))
+def test_desktop_opengl_can_be_asked_beside_ours(gles):
     with ThreadPoolExecutor(1) as pool:
-        version = pool.submit(_ask_desktop, gles.queue.display).result()
-    if version == (0, 0):
+        version = pool.submit(_ask_desktop, gles.queue.display, [VERSION]).result().text(VERSION)
+    if not version:
         pytest.skip("the driver has no desktop OpenGL")
     assert version[:1].isdigit()
     assert result_of(gles, plan_of("y[0] = 7;")) == 7
