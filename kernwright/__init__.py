@@ -22,7 +22,7 @@ from kernwright.runtime.constant import constant
 if TYPE_CHECKING:
     from kernwright.graph.model import load_onnx
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "DatabaseError",

@@ -9,6 +9,7 @@ from typing import Any
 
 from kernwright.core.errors import invalid
 from kernwright.core.space import Config
+from kernwright.store.files import write_file
 
 FORMAT, VERSION = "kernwright-bench", 1
 _OURS = ("tuned", "default", "local size", "copy")
@@ -49,9 +50,7 @@ class Results:
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        unfinished = path.with_name(f"{path.name}.tmp")
-        unfinished.write_text(json.dumps(self.to_json(), indent=1) + "\n", encoding="utf-8")
-        unfinished.replace(path)
+        write_file(path, json.dumps(self.to_json(), indent=1) + "\n")
 
     @staticmethod
     def load(path: Path) -> "Results":

@@ -125,7 +125,8 @@ def _layer(
         problem = describe_spelled(op, arguments, dtype, constants)
         return WorkloadLayer(_text("name", entry.get("name", f"{position} {op.name}")), problem, count, batch)
     except InvalidArgumentError as error:
-        named = f" ({entry['name']})" if isinstance(entry.get("name"), str) else ""
+        name = entry.get("name")
+        named = f" ({name if name.isprintable() else repr(name)})" if isinstance(name, str) else ""
         raise InvalidArgumentError(f"layer {position}{named}: {error}") from None
 
 
