@@ -1,6 +1,7 @@
 """What the executor and the tuner need from a back end."""
 
 import functools
+import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -47,6 +48,18 @@ class Address(NamedTuple):
 
     api: str
     position: tuple[int, ...]
+    #: The command that starts the agent through which it is reached, if any. For that reason no address is stored.
+    agent: tuple[str, ...] = ()
+    #: With an agent, the device's key and driver: the same command may later lead to another phone.
+    identity: str = ""
+
+    def to_json(self) -> str:
+        return json.dumps(self)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Address":
+        api, position, agent, identity = json.loads(text)
+        return cls(api, tuple(position), tuple(agent), identity)
 
 
 class Launcher(ABC):

@@ -166,7 +166,7 @@ def _fault(device: Device) -> str | None:
 
 
 def _probe(address: Address) -> str | None:
-    command = [sys.executable, "-P", "-m", "kernwright.runtime.probe", address.api, *map(str, address.position)]
+    command = [sys.executable, "-P", "-m", "kernwright.runtime.probe", address.to_json()]
     try:
         done = subprocess.run(
             command, env=child_environment(), stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS

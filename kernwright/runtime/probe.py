@@ -27,5 +27,4 @@ def works(device: Device) -> bool:
 
 
 if __name__ == "__main__":
-    api, *position = sys.argv[1:]
-    sys.exit(None if works(at_address(Address(api, tuple(map(int, position))))) else "it gave a wrong answer")
+    sys.exit(None if works(at_address(Address.from_json(sys.argv[1]))) else "it gave a wrong answer")

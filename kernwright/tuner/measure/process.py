@@ -30,14 +30,7 @@ class Process:
     """One life of a worker. One thread calls it at a time; any may kill it."""
 
     def __init__(self, address: Address) -> None:
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "kernwright.tuner.measure.worker",
-            address.api,
-            *map(str, address.position),
-        ]
+        command = [sys.executable, "-P", "-m", "kernwright.tuner.measure.worker", address.to_json()]
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
         # In a session of its own it does not get the terminal's Ctrl-C, which would look like a crash.
         self._child = subprocess.Popen(

@@ -55,4 +55,4 @@ def _listen(pipe: IO[bytes], requests: "queue.SimpleQueue[Any]") -> None:
 
 
 if __name__ == "__main__":
-    serve(Address(sys.argv[1], tuple(map(int, sys.argv[2:]))))
+    serve(Address.from_json(sys.argv[1]))
