@@ -27,7 +27,8 @@ def _divide(a: HostArray, b: HostArray) -> Any:
 
 def _power(a: HostArray, b: HostArray) -> Any:
     if a.dtype.kind == "f":
-        return np.power(a, b)
+        # For one exponent of 0.5 NumPy takes the square root, which differs from the power at -0 and minus infinity.
+        return np.power(np.where((b == 0.5) & ((a == 0) | np.isinf(a)), np.abs(a), a), b)
     return np.where(b < 0, np.where(np.abs(a) == 1, np.power(a, b & 1), 0), np.power(a, np.maximum(b, 0)))
 
 

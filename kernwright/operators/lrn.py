@@ -14,6 +14,7 @@ from kernwright.codegen.grid import Grid
 from kernwright.codegen.view import View, Views, merge_where_possible
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import FLOATS, HostArray
+from kernwright.core.expression import apply, load
 from kernwright.core.problem import OUTPUT, Algorithm, Op, Pick, Problem
 from kernwright.core.sampling import random_array
 from kernwright.core.space import Config, Space
@@ -191,6 +192,7 @@ class LrnTiles(Tiled):
         tile = {geometry.down: config["rows"], geometry.along: config["columns"] * width}
         context = {
             **problem.params,
+            "power": apply("pow", load("base"), -problem.params["beta"]),
             "geometry": geometry,
             "row_box": geometry.row_box(tile[geometry.along]),
             "lanes": Lanes(geometry.along, width),

@@ -35,7 +35,9 @@ def _power(x: Expr, exponent: Expr) -> Expr:
     if x.dtype != F32 and exponent.dtype == F32:
         return cast(_power(cast(x, F32), exponent), x.dtype)
     if exponent.function == CONSTANT and x.dtype == F32:
-        forms = {1: x, 2: x * x, 3: x * x * x, -1: 1 / x, 0.5: apply("sqrt", x), -0.5: apply("rsqrt", x)}
+        # A root of -0 or of minus infinity is not the power, which is that of their size.
+        base = select(apply("equal", x, 0) | apply("equal", x, -math.inf), abs(x), x)
+        forms = {1: x, 2: x * x, 3: x * x * x, -1: 1 / x, 0.5: apply("sqrt", base), -0.5: apply("rsqrt", base)}
         return forms.get(exponent.value) or apply("pow", x, constant(exponent.value))
     return apply("pow", x, cast(exponent, x.dtype))
 

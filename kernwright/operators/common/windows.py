@@ -80,9 +80,23 @@ class Window(NamedTuple):
     def shifted_views(self, x: HostArray, output: Image, fill: float = 0) -> Iterator[tuple[int, int, HostArray]]:
         """For each tap, the NCHW values that it meets at every output position."""
         top, bottom, left, right = self.padding
-        shape = (*x.shape[:2], x.shape[2] + top + bottom, x.shape[3] + left + right)
-        padded = np.full_like(x, fill, shape=shape)
+        height, width = x.shape[2] + top + bottom, x.shape[3] + left + right
+        if height * width > x.shape[2] * x.shape[3] + self.taps * output.h * output.w:
+            yield from self._shifted_copies(x, output, fill)
+            return
+        padded = np.full_like(x, fill, shape=(*x.shape[:2], height, width))
         padded[:, :, top : top + x.shape[2], left : left + x.shape[3]] = x
         for row, column in np.ndindex(self.kernel):
             met = padded[:, :, row * self.dilation[0] :: self.stride[0], column * self.dilation[1] :: self.stride[1]]
             yield row, column, met[:, :, : output.h, : output.w]
+
+    def _shifted_copies(self, x: HostArray, output: Image, fill: float) -> Iterator[tuple[int, int, HostArray]]:
+        """For padding that is mostly stepped over, and might not fit in memory. A border of one stands for it."""
+        bordered = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=fill)
+
+        def positions(tap: int, axis: int) -> HostArray:
+            first = tap * self.dilation[axis] - self.padding[2 * axis]
+            return np.clip(first + self.stride[axis] * np.arange(output[2 + axis]), -1, x.shape[2 + axis]) + 1
+
+        for row, column in np.ndindex(self.kernel):
+            yield row, column, bordered[:, :, positions(row, 0)[:, None], positions(column, 1)]

@@ -1,0 +1,63 @@
+"""Values and shapes at the ends of their ranges, on every back end."""
+
+import numpy as np
+import pytest
+
+import kernwright
+from kernwright import ops
+from tests.back_ends import device_with
+
+Sketch = pytest.importorskip("tests.graphs").Sketch
+INF, NAN = np.inf, np.nan
+
+
+@pytest.fixture(params=["opencl", "gles", "vulkan"])
+def device(request):
+    return device_with(request.param)
+
+
+def floats(*values, dtype="f4"):
+    return np.array(values, dtype)
+
+
+def run_nodes(device, x, build):
+    net = Sketch(1)
+    net.inputs.clear()
+    return kernwright.load_onnx(net.model(*build(net, net.input(x))), device=device).run(net.inputs)
+
+
+def test_powers_of_one_half_are_not_roots_at_the_ends(device):
+    def build(net, x):
+        return net("Pow", x, 0.5), net("Pow", x, -0.5), net("Add", x, net("Pow", floats(-INF), 0.5))
+
+    root, inverse, folded = run_nodes(device, floats(-INF, -0.0, 4, -4), build)
+    np.testing.assert_allclose(root, [INF, 0, 2, NAN], 1e-6)
+    np.testing.assert_allclose(inverse, [0, INF, 0.5, NAN], 1e-6)
+    np.testing.assert_array_equal(folded, [NAN, INF, INF, INF])
+
+
+@pytest.mark.parametrize(
+    ("x", "settings", "expected"),
+    [
+        ([0, NAN, 1, 2], {"beta": 0.6}, [NAN, NAN, NAN, 1.9998]),
+        ([1, INF, 1, 2], {"beta": 0.6}, [0, NAN, 0, 1.9998]),
+        ([0, 0, 0, 1], {"beta": 0.6, "kappa": 0, "alpha": 3}, [NAN, NAN, 0, 1]),
+        ([0, 0, 0, 1], {"beta": 3, "kappa": -3, "alpha": 3}, [0, 0, 0, -0.125]),
+    ],
+)
+def test_lrn_with_any_power(device, x, settings, expected):
+    y = ops.lrn(floats(*x).reshape(1, 1, 1, 4), size=3, kind="in_map_1d", device=device, **settings)
+    np.testing.assert_allclose(y.ravel(), expected, 1e-5)
+
+
+def test_no_step_overflows_where_the_result_does_not(device):
+    [y] = run_nodes(device, floats(3e38, -3e38), lambda net, x: [net("HardSwish", x)])
+    np.testing.assert_array_equal(y, floats(3e38, 0))
+    [y] = run_nodes(device, floats(40000, -40000, dtype="f2"), lambda net, x: [net("Mean", x, x, x)])
+    np.testing.assert_array_equal(y, [40000, -40000])
+
+
+def test_softmaxes_over_an_empty_axis(device):
+    x = np.empty((2, 0), "f4")
+    results = run_nodes(device, x, lambda net, x: [net(op, x) for op in ("LogSoftmax", "Softmax", "Hardmax")])
+    assert [y.shape for y in (*results, ops.softmax(x, device=device))] == [(2, 0)] * 4
