@@ -14,9 +14,11 @@ from kernwright.report.validity import RecordChecker, Validity
 from kernwright.report.wording import printable
 from kernwright.store.database import Database
 from kernwright.store.entries import Build, StoredCeilings, StoredProblem
-from kernwright.tuner.ceilings import measure_ceilings
+from kernwright.tuner.ceilings import measure_ceilings, measure_flops
 
 _CANDIDATES_SHOWN = 8
+#: A device that now computes this many times as fast as its ceiling was busy when that was measured.
+_UNDERRATED = 1.15
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Survey:
             self._records, self.problems = tables.records(), tables.problems()
             known, self._ceilings = tables.devices(), tables.ceilings()
         self._checker = RecordChecker(self.problems, known)
+        self._confirmed = set[str]()
         self._driver = {key: own.info.driver for key, own in known.items()}
         self.devices = [key for key, own in known.items() if _is_named(device or "", key, own.info.kind, own.info.api)]
         if device and not self.devices:
@@ -93,17 +96,24 @@ class Survey:
             self.ceilings(key, announce)
 
     def ceilings(self, key: str, announce: Callable[[str], None], again: bool = False) -> StoredCeilings | None:
-        """Measures an attached device if that was never done, or was done under another driver."""
+        """Measures an attached device, unless that was done under this driver and the result still stands."""
         stored = self._ceilings.get(key)
         device = self._checker.attached(key, self._driver[key])
-        if device is None or (stored and stored.driver == device.info.driver and not again):
+        if device is None or key in self._confirmed:
             return stored
-        announce(f"Measuring the bandwidth and the FLOP/s of {key}.")
+        self._confirmed.add(key)
+        earlier = stored if stored and stored.driver == device.info.driver and not again else None
         try:
-            measured = StoredCeilings(key, device.info.driver, *measure_ceilings(device), time.time())
+            if earlier and measure_flops(device) < _UNDERRATED * earlier.flops:
+                return earlier
+            announce(f"Measuring the bandwidth and the FLOP/s of {key}.")
+            bandwidth, flops = measure_ceilings(device)
         except (DeviceError, InvalidArgumentError) as error:
             warnings.warn(f"{key} could not be measured: {error}", stacklevel=2)
             return stored
+        if earlier:
+            bandwidth, flops = max(bandwidth, earlier.bandwidth), max(flops, earlier.flops)
+        measured = self._ceilings[key] = StoredCeilings(key, device.info.driver, bandwidth, flops, time.time())
         # A read-only database only means measuring again next time.
         with contextlib.suppress(DatabaseError), self.database.writing() as tables:
             tables.check()

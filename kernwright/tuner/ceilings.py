@@ -1,5 +1,6 @@
 """The most that a device was seen to do: what a kernel's speed is held against."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -19,6 +20,12 @@ from kernwright.core.tensor import TensorSpec
 from kernwright.operators.copy import Copy
 from kernwright.runtime.executor import Executor
 
+#: The sizes of copy to try, in MiB read and written, and the time in seconds from which one is large enough.
+_CPU_COPIES, _GPU_COPIES = ((64, 256), 5e-3), ((64, 256, 1024), 5e-4)
+_BLOCK_VALUES = 1 << 20
+_SECONDS, _FEWEST_SAMPLES, _MOST_SAMPLES = 0.15, 2, 15
+_SAMPLE_SECONDS, _LONGEST_BATCH = 5e-3, 20
+
 
 class Ceilings(NamedTuple):
     #: Bytes read and written in a second.
@@ -28,20 +35,45 @@ class Ceilings(NamedTuple):
 
 
 def measure_ceilings(device: Device) -> Ceilings:
-    """Takes a few seconds. The copy is too large for any cache."""
-    size = min(256 << 20 if device.info.kind == "cpu" else 1 << 30, device.info.max_buffer)
-    copy, moved = fastest_copy(device, size)
-    return Ceilings(moved / _best_seconds(device, copy), _flops(device))
+    """Takes a few seconds."""
+    return Ceilings(_bandwidth(device), measure_flops(device))
+
+
+def _bandwidth(device: Device) -> float:
+    """Grows the copy only while it is so quick that caches or the launch may decide its time.
+
+    So a phone lends it 64 MiB, and only a GPU with the memory of a server is asked for 1 GiB.
+    """
+    sizes, long_enough = _CPU_COPIES if device.info.kind == "cpu" else _GPU_COPIES
+    for size in sorted({min(mebibytes << 20, device.info.max_buffer) for mebibytes in sizes}):
+        moved, seconds = _timed_copy(device, size)
+        if seconds >= long_enough:
+            break
+    return moved / seconds
+
+
+def _timed_copy(device: Device, nbytes: int) -> tuple[int, float]:
+    copy, moved = fastest_copy(device, nbytes)
+    return moved, _best_seconds(device, copy)
 
 
 def fastest_copy(device: Device, nbytes: int) -> tuple[Callable[[], None], int]:
     """The best of some plain copy kernels that read and write this much in all, and the bytes that it does move."""
     row = 1024 if nbytes >= 1 << 20 else 16
     spec = TensorSpec((max(1, round(nbytes / 8 / row)), row), np.float32)
-    arrays = (device.allocate(spec), device.allocate(spec))
-    arrays[0].set(random_array(spec, np.random.default_rng(0)))
+    arrays = (_random_on(device, spec), device.allocate(spec))
     runs = [_runner(device, plan, arrays) for plan in _copy_plans(Variants(Copy().problem(spec), device.info))]
     return min(runs, key=lambda run: _best_seconds(device, run)), 2 * spec.nbytes
+
+
+def _random_on(device: Device, spec: TensorSpec) -> DeviceArray:
+    """Repeats one random block, so that the host needs no second array of the whole size."""
+    array, values = device.allocate(spec), min(spec.size, _BLOCK_VALUES)
+    block = device.to_device(random_array(TensorSpec(values, spec.dtype), np.random.default_rng(0)))
+    for start in range(0, spec.size, values):
+        part = TensorSpec(min(values, spec.size - start), spec.dtype)
+        device.copy(device.view(array, part, start * spec.itemsize), device.view(block, part, 0))
+    return array
 
 
 def _copy_plans(variants: Variants) -> Iterator[Plan]:
@@ -57,7 +89,7 @@ def _copy_plans(variants: Variants) -> Iterator[Plan]:
     return map(variants.plan, filter(None, configs))
 
 
-def _flops(device: Device) -> float:
+def measure_flops(device: Device) -> float:
     """Independent chains of multiply-adds, enough of them to hide each one's latency."""
     info = device.info
     width, chains, steps = 1 if knobs.lockstep(info) else info.native_vector_width, 12, 8 * 512
@@ -80,12 +112,17 @@ def _runner(device: Device, plan: Plan, arrays: tuple[DeviceArray, ...]) -> Call
 
 
 def _best_seconds(device: Device, run: Callable[[], None]) -> float:
-    samples = []
-    for _ in range(3):
+    """The best of many short samples, since on a busy machine few go undisturbed."""
+
+    def sample(runs: int) -> float:
         device.finish()
         start = time.perf_counter()
-        for _ in range(5):
+        for _ in range(runs):
             run()
         device.finish()
-        samples.append((time.perf_counter() - start) / 5)
-    return min(samples)
+        return (time.perf_counter() - start) / runs
+
+    first = sample(1)
+    runs = min(math.ceil(_SAMPLE_SECONDS / first), _LONGEST_BATCH)
+    count = min(max(round(_SECONDS / (runs * first)), _FEWEST_SAMPLES), _MOST_SAMPLES)
+    return min(sample(runs) for _ in range(count))

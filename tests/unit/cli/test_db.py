@@ -101,9 +101,20 @@ def test_show_explains_a_problem_without_a_winner_and_obeys_no_control_character
     assert run_json("db", "show", "lrn")[0]["config"] is None
 
 
+def test_ceilings_from_a_busy_machine_are_raised_and_never_lowered(attach, monkeypatch):
+    add_winner(layer())
+    attach(GPU)
+    busy, idle = Ceilings(1e9, 1e10), Ceilings(7e9, 7e10)
+    for now, expected in ((busy, busy), (idle, idle), (busy, idle), (Ceilings(1e9, 9e10), Ceilings(7e9, 9e10))):
+        monkeypatch.setattr(survey, "measure_ceilings", lambda device, now=now: now)
+        monkeypatch.setattr(survey, "measure_flops", lambda device, now=now: now.flops)
+        assert run_json("db", "show", "lrn")[0]["ceilings"] == expected._asdict()
+
+
 def test_ceilings_are_measured_once_for_each_driver_and_travel(attach, attached, monkeypatch, home, tmp_path):  # noqa: F811
     measured = []
     monkeypatch.setattr(survey, "measure_ceilings", lambda device: measured.append(device) or Ceilings(1e10, 1e11))
+    monkeypatch.setattr(survey, "measure_flops", lambda device: 1.1e11)
     add_winner(layer())
     assert run_json("db", "show", "lrn")[0]["bandwidth_share"] is None
     attach(GPU)
