@@ -1,3 +1,21 @@
-from kernwright.cli import main
+"""Starts the `kernwright` command."""
 
-main(prog_name="kernwright")
+import importlib
+import signal
+
+
+def main() -> None:
+    # Until the libraries have loaded there is nothing to save, so Ctrl-C just ends the process. As an exception it
+    # would print a traceback, or come out of an extension module as an ImportError.
+    usual = signal.getsignal(signal.SIGINT)
+    if usual is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    importlib.import_module("kernwright.ops")
+    from kernwright import cli
+
+    signal.signal(signal.SIGINT, usual)
+    cli.main(prog_name="kernwright")
+
+
+if __name__ == "__main__":
+    main()

@@ -11,6 +11,7 @@ import click
 
 import kernwright
 from kernwright.core.errors import InvalidArgumentError, KernwrightError
+from kernwright.report.wording import printable
 
 #: Each command is the function of that name in the module of that name, which loads only when it is needed.
 _COMMANDS = ("devices", "ops", "generate", "tune", "db", "report", "bench", "run", "export")
@@ -39,21 +40,26 @@ class _BadCall(click.ClickException):
 def _short_messages() -> Iterator[None]:
     """A usage error exits with 2 and any other failure with 1, without a traceback."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+        warnings.showwarning = lambda message, *_, **__: print(f"Warning: {_lines(message)}", file=sys.stderr)
         try:
             yield
         except InvalidArgumentError as error:
-            raise _BadCall(str(error)) from None
+            raise _BadCall(_lines(error)) from None
         except BrokenPipeError:
             raise  # click ends quietly when a reader such as `head` has had enough
         except OSError as error:
             raise click.ClickException(
-                f"{error.filename}: {error.strerror}" if error.filename else str(error)
+                _lines(f"{error.filename}: {error.strerror}" if error.filename else error)
             ) from None
         except KernwrightError as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(_lines(error)) from None
         except MemoryError:
             raise click.ClickException("the host ran out of memory") from None
+
+
+def _lines(message: object) -> str:
+    """A message may quote names from a file, with control characters that the terminal would obey."""
+    return "\n".join(map(printable, str(message).split("\n")))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

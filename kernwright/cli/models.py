@@ -8,9 +8,13 @@ import click
 
 from kernwright.api.spelling import parse_tensor
 from kernwright.core.errors import invalid
+from kernwright.core.model_formats import MODEL_SUFFIXES
 
 if TYPE_CHECKING:
+    from kernwright.backends.device import Device
+    from kernwright.graph.model import Model
     from kernwright.graph.network import Network
+    from kernwright.graph.onnx_import import OnnxSource, Shapes
 
 MODEL_OPTIONS = (
     click.Option(["--shape", "shapes"], multiple=True, metavar="NAME=SHAPE", help="An input's dynamic dimensions."),
@@ -28,21 +32,38 @@ BATCH_OPTION = click.Option(["--batch"], type=click.IntRange(1), metavar="N", he
 
 
 def is_model(spelled: str) -> bool:
-    return spelled.lower().endswith(".onnx")
+    return spelled.lower().endswith(MODEL_SUFFIXES)
 
 
 def read_network(
     path: Path, shapes: Sequence[str], outputs: Sequence[str], batch: int | None = None, **options: Any
 ) -> "Network":
     """It takes the values of MODEL_OPTIONS and BATCH_OPTION."""
-    from kernwright.graph.network import Network, Options, with_batch
+    from kernwright.graph.network import Network, Options
+
+    source, known = _opened(path, shapes, outputs, batch)
+    return Network(source.graph(known), Options.checked(**options))
+
+
+def load_model(
+    path: Path, device: "Device", shapes: Sequence[str], outputs: Sequence[str], batch: int | None, **options: Any
+) -> "Model":
+    """As `read_network`, and builds its kernels."""
+    from kernwright.graph.model import Model
+    from kernwright.graph.network import Options
+
+    return Model(*_opened(path, shapes, outputs, batch), Options.checked(**options), device)
+
+
+def _opened(
+    path: Path, shapes: Sequence[str], outputs: Sequence[str], batch: int | None
+) -> "tuple[OnnxSource, Shapes]":
+    from kernwright.graph.network import with_batch
     from kernwright.graph.onnx_import import OnnxSource
 
     source = OnnxSource(path, outputs or None)
     given = parse_shapes(shapes, source.inputs)
-    return Network(
-        source.graph(given if batch is None else with_batch(source, given, batch)), Options.checked(**options)
-    )
+    return source, given if batch is None else with_batch(source, given, batch)
 
 
 def parse_shapes(settings: Sequence[str], names: Collection[str]) -> dict[str, tuple[int, ...]]:

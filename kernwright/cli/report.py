@@ -5,7 +5,7 @@ import click
 
 from kernwright.backends.discovery import get_device
 from kernwright.cli.db import announce, device_filter
-from kernwright.cli.models import BATCH_OPTION, MODEL_OPTIONS, is_model, read_network
+from kernwright.cli.models import BATCH_OPTION, MODEL_OPTIONS, is_model, load_model
 from kernwright.core.errors import KernwrightError
 from kernwright.report.files import written
 from kernwright.report.survey import Survey
@@ -38,7 +38,7 @@ def report(targets: tuple[str, ...], output: Path, device: str | None, details: 
 
     survey = Survey(Database(), device)
     networks = [
-        NetworkTable.of(path.name, read_network(path, **options), get_device(device).info)
+        NetworkTable.of(path.name, load_model(path, get_device(device), **options))
         for path in map(Path, filter(is_model, targets))
     ]
     prefixes = [target for target in targets if not is_model(target)]

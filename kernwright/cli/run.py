@@ -6,36 +6,40 @@ from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
-from kernwright.backends.device import Device, host_array
+from kernwright.backends.device import Device
 from kernwright.backends.discovery import get_device
+from kernwright.cli.arrays import read_inputs, write_outputs
 from kernwright.cli.db import announce
-from kernwright.cli.models import BATCH_OPTION, MODEL_OPTIONS, by_input, parse_shapes
+from kernwright.cli.models import BATCH_OPTION, MODEL_OPTIONS, parse_shapes
 from kernwright.cli.output import json_option, print_json, print_table
 from kernwright.core.dtypes import HostArray, short_name
 from kernwright.core.errors import DatabaseError, KernwrightError, invalid
 from kernwright.core.tensor import shape_text
 from kernwright.core.units import duration_text
-from kernwright.export.package import identifiers
 from kernwright.graph.checking import Verdict, check, named_outputs
 from kernwright.graph.inspection import layer_seconds
+from kernwright.graph.latency import measure_latency, sample_inputs
 from kernwright.graph.model import Model
 from kernwright.graph.network import Options, with_batch
 from kernwright.graph.onnx_import import OnnxSource
-from kernwright.graph.tuning import sample_input
 from kernwright.report.survey import Survey
-from kernwright.report.wording import printable
+from kernwright.report.wording import count_text, printable
 from kernwright.store.database import Database
 from kernwright.store.entries import StoredCeilings, StoredDevice
 
-_LONGEST_FILE_NAME = 100
 _Row = dict[str, Any]
 
 
 @click.command(params=[*MODEL_OPTIONS, BATCH_OPTION])
 @click.argument("path", type=click.Path(path_type=Path), metavar="MODEL.onnx")
-@click.option("--input", "files", multiple=True, metavar="NAME=FILE.npy", help="An input. It sets dynamic shapes.")
+@click.option(
+    "--input",
+    "files",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="An input as .npy, or several by name as .npz. They set dynamic shapes.",
+)
 @click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), help="A folder for the outputs.")
 @click.option("--device", help="gpu, cpu, gles, an index or a part of a name.")
 @click.option("--profile", is_flag=True, help="Time each layer.")
@@ -54,9 +58,9 @@ def run(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Run an ONNX model with the best known kernels, and write each output as NAME.npy.
+    """Run an ONNX model with the best known kernels, print its latency, and write each output as NAME.npy.
 
-    With --profile or --check and no --input, the inputs are random.
+    Without --input and -o, or with --profile or --check, the inputs are random.
 
     \b
     Example:
@@ -64,20 +68,21 @@ def run(
     """
     source = OnnxSource(path, outputs or None)
     declared = source.inputs
-    inputs = {name: _read(Path(file).expanduser()) for name, file in by_input("--input", files, declared).items()}
+    inputs = read_inputs(files, declared)
     missing = [name for name in declared if name not in inputs]
-    if missing and (files or not (profile or compare)):
+    if missing and (files or (output and not (profile or compare))):
         raise click.UsageError(f"Missing --input for {', '.join(map(repr, missing))}.")
     known = {name: array.shape for name, array in inputs.items()} | parse_shapes(shapes, declared)
     known = known if batch is None else with_batch(source, known, batch)
     if wrong := [name for name, array in inputs.items() if array.shape != known[name]]:
         raise invalid(f"the shape of the input {wrong[0]!r}", inputs[wrong[0]].shape, f"{known[wrong[0]]}, as given")
     model = Model(source, known, Options.checked(**options), get_device(device))
-    inputs |= {name: sample_input(model.inputs[name], np.random.default_rng(0)) for name in missing}
+    inputs = inputs or sample_inputs(model)
     results = named_outputs(model, inputs)
 
     found: dict[str, Any] = {"device": model.device.info.key, "layout": model.layout}
-    found["outputs"] = _saved(results, output)
+    found["outputs"] = _described(results, output)
+    found["seconds"], found["runs"] = measure_latency(model, inputs)
     verdict = check(model, path, inputs) if compare else None
     if verdict:
         found["check"] = _check_fields(verdict)
@@ -91,24 +96,12 @@ def run(
         raise KernwrightError(_disagreement(verdict))
 
 
-def _read(file: Path) -> HostArray:
-    """Mapping the file refuses both pickles and a header that promises more than there is."""
-    try:
-        return host_array(str(file), np.array(np.lib.format.open_memmap(file, "r")))
-    except (ValueError, OverflowError) as error:
-        raise invalid("--input", str(file), f"a .npy file of numbers, as numpy.save writes it ({error})") from None
-
-
-def _saved(outputs: Mapping[str, HostArray], folder: Path | None) -> list[_Row]:
-    """An output's name may be anything, so only its letters and digits name its file."""
-    stems, rows = identifiers(name[:_LONGEST_FILE_NAME] or "output" for name in outputs), []
-    for stem, (name, array) in zip(stems, outputs.items(), strict=True):
-        file = folder and folder / f"{stem}.npy"
-        if file:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            np.save(file, array)
-        rows.append({"name": name, "shape": array.shape, "dtype": short_name(array.dtype), "file": file and str(file)})
-    return rows
+def _described(outputs: Mapping[str, HostArray], folder: Path | None) -> list[_Row]:
+    files = {name: str(path) for name, path in write_outputs(outputs, folder).items()} if folder else {}
+    return [
+        {"name": name, "shape": array.shape, "dtype": short_name(array.dtype), "file": files.get(name)}
+        for name, array in outputs.items()
+    ]
 
 
 def _layers(model: Model, inputs: Mapping[str, HostArray]) -> list[_Row]:
@@ -137,7 +130,7 @@ def _layers(model: Model, inputs: Mapping[str, HostArray]) -> list[_Row]:
 
 
 def _ceilings(device: Device) -> StoredCeilings | None:
-    """They are measured once, and kept in the database."""
+    """They are kept in the database."""
     try:
         with Database().writing() as tables:
             tables.put_device(StoredDevice(device.info, time.time()))
@@ -178,12 +171,16 @@ def _print(found: _Row) -> None:
             [*map(_layer_cells, layers), ("total", "", "", launches, duration_text(seconds), "100.0%", "", "")],
             f"{found['device']}, {found['layout']}",
         )
+    runs = count_text(found["runs"], "run")
+    click.echo(f"\nLatency: {duration_text(found['seconds'])} on {printable(found['device'])}, the median of {runs}.")
     if "check" in found and found["check"]["agrees"]:
         worst = max(found["check"]["errors"].values())
-        click.echo(f"\nEvery layer agrees with onnxruntime, and the outputs to {worst:.2g} of their range.")
+        click.echo(f"Every layer agrees with onnxruntime, and the outputs to {worst:.2g} of their range.")
 
 
 def _layer_cells(row: _Row) -> tuple[object, ...]:
-    ceiling = "-" if row["ceiling_share"] is None else f"{row['ceiling_share']:.0%}"
+    # Caches and matrix units let a layer pass the ceilings, which are those of main memory and of f32 arithmetic.
+    share = row["ceiling_share"]
+    ceiling = "-" if share is None else f"{share:.0%}" if share <= 1 else ">100%"
     layer = printable(row["layer"]), row["operator"], shape_text(row["output"]), row["launches"]
     return *layer, duration_text(row["seconds"]), f"{row['share']:.1%}", ceiling, row["origin"]

@@ -1,11 +1,11 @@
-"""A network's layers in the order in which they run, each with its recorded time."""
+"""A network's layers in the order in which they run, each with the time that it takes now."""
 
 from typing import NamedTuple
 
-from kernwright.core.device_info import DeviceInfo
 from kernwright.core.problem import Problem
-from kernwright.graph.choices import records_of
-from kernwright.graph.network import Network
+from kernwright.graph.inspection import layer_seconds
+from kernwright.graph.latency import sample_inputs
+from kernwright.graph.model import Model
 from kernwright.report.wording import printable
 
 
@@ -14,8 +14,7 @@ class LayerRow(NamedTuple):
     problem: Problem
     launches: int
     origin: str
-    #: None without a record.
-    seconds: float | None
+    seconds: float
 
 
 class NetworkTable(NamedTuple):
@@ -25,16 +24,18 @@ class NetworkTable(NamedTuple):
     layers: list[LayerRow]
 
     @staticmethod
-    def of(name: str, network: Network, device: DeviceInfo) -> "NetworkTable":
-        program = network.program(device)
-        records = records_of((layer.step.problem for layer in program.layers), device)
-        seconds = {problem: record.seconds for problem, record in records.items()}
+    def of(name: str, model: Model) -> "NetworkTable":
+        """Times every layer. The records would not do, since shares of the tuned layers alone mislead."""
         rows = [
-            LayerRow(printable(step.name), step.problem, len(launches), choice.origin, seconds.get(step.problem))
-            for step, choice, launches in program.layers
+            LayerRow(printable(layer.step.name), layer.step.problem, len(layer.launches), layer.choice.origin, seconds)
+            for layer, seconds in layer_seconds(model, sample_inputs(model))
         ]
-        return NetworkTable(printable(name), device.key, program.layout, rows)
+        return NetworkTable(printable(name), model.device.info.key, model.layout, rows)
 
     @property
     def seconds(self) -> float:
-        return sum(layer.seconds or 0 for layer in self.layers)
+        return sum(layer.seconds for layer in self.layers)
+
+    @property
+    def tuned(self) -> int:
+        return sum(layer.origin == "tuned" for layer in self.layers)

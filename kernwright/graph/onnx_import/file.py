@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -10,11 +11,14 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
 
 from kernwright.core.errors import InvalidArgumentError, UnsupportedError, invalid
+from kernwright.core.model_formats import why_not_onnx
 from kernwright.graph.onnx_import.model import Input, OnnxGraph, OnnxNode, custom_key
 from kernwright.graph.onnx_import.schema import schema
 from kernwright.graph.onnx_import.tensors import element_type, read_tensor, text
 
 _OWN_DOMAINS = ("", "ai.onnx")
+#: The last opset whose node tests the converters were held to.
+NEWEST_OPSET = 29
 #: Protobuf's own limit.
 _LARGEST_FILE = 2**31
 #: The field that holds each type of attribute, where it is not named as the type is.
@@ -26,6 +30,12 @@ def read_model(source: Any, outputs: Any = None, custom: Collection[str] = ()) -
     name = str(path or "the model")
     proto = _parsed(name, _file_bytes(path) if path else _own_bytes(source))
     opset = next((entry.version for entry in proto.opset_import if entry.domain in _OWN_DOMAINS), 1)
+    if opset > NEWEST_OPSET:
+        warnings.warn(
+            f"{name} has opset {opset}, and Kernwright knows those up to {NEWEST_OPSET}. Its operators get the meaning "
+            "that they had then; `kernwright run --check` compares the results with onnxruntime's",
+            stacklevel=2,
+        )
     if proto.graph.sparse_initializer:
         raise UnsupportedError(f"{name} has sparse weights, which are not supported")
     wanted = None if outputs is None else _checked_outputs(outputs, proto.graph)
@@ -69,7 +79,7 @@ def _parsed(name: str, data: bytes) -> Any:
         proto.Clear()
     # A file that is empty, or cut between two fields, parses without complaint.
     if not (proto.graph.output and proto.opset_import):
-        raise InvalidArgumentError(f"{name} is not an ONNX model, or is truncated or damaged")
+        raise InvalidArgumentError(why_not_onnx(name, data))
     return proto
 
 

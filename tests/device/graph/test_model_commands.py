@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import pytest
 import kernwright
 from kernwright.bench import network_suite
 from kernwright.graph import checking
-from kernwright.report import survey
+from kernwright.graph.inspection import layer_seconds
+from kernwright.report import network, survey
 from tests.commands import call, make, run
 from tests.graphs import assert_same
 
@@ -57,6 +59,22 @@ def test_run_writes_checks_and_profiles(folder, monkeypatch):
     assert all(word in text for word in ("of ceiling", "total", "2x4", "agrees with onnxruntime"))
 
 
+def test_run_gives_the_latency(folder):
+    assert re.search(r"Latency: [0-9.]+ .?s on .*, the median of [0-9]+ run", run("run '2 net.onnx'").stdout)
+    np.savez("a=b.npz", input=X)
+    found = json.loads(run("run '2 net.onnx' --input a=b.npz --json").stdout)
+    assert (found["seconds"] > 0, found["outputs"][0]["shape"]) == (True, [2, 4])
+
+
+def test_a_report_gives_shares_of_the_whole_network_though_nothing_is_tuned(folder, monkeypatch):
+    def timed(*given):
+        return [(layer, seconds) for (layer, _), seconds in zip(layer_seconds(*given), (90, 2, 2, 6), strict=True)]
+
+    monkeypatch.setattr(network, "layer_seconds", timed)
+    run("report '2 net.onnx' --batch 2")
+    assert re.findall(r">([0-9.]+)%<", Path("report.html").read_text()) == ["90.0", "2.0", "2.0", "6.0"]
+
+
 def test_check_names_the_first_layer_that_differs(folder, monkeypatch):
     right = checking.reference
 
@@ -70,7 +88,7 @@ def test_check_names_the_first_layer_that_differs(folder, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("run '2 net.onnx'", "Missing --input for 'input'"),
+        ("run '2 net.onnx' -o out", "Missing --input for 'input'"),
         ("run '2 net.onnx' --input x=x.npy", "one of the model's inputs: 'input'"),
         ("run '2 net.onnx' --input x.npy --input input=x.npy", "only once"),
         ("run '2 net.onnx' --input objects.npy", "a .npy file of numbers"),
@@ -116,7 +134,7 @@ def test_tune_then_report(folder, monkeypatch):
     run("report '2 net.onnx' --batch 2 --details 0")
     page = Path("report.html").read_text()
     assert "4 layers in NHWC" in page
-    assert "The 4 with a record" in page
+    assert "Tuned: 4." in page
     assert "../&lt;b&gt;*/ y" in page
 
 
