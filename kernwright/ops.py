@@ -47,6 +47,7 @@ def depthwise_conv2d(
     input_quant: Quantization = None,
     weight_quant: Quantization = None,
     output_quant: Quantization = None,
+    rounding: str = "tflite",
     layout: str = "NCHW",
     arithmetic: str = "f32",
     out: Tensor = None,
@@ -55,7 +56,8 @@ def depthwise_conv2d(
     """Convolves each channel with its own filters: (C*m, 1, kh, kw) for NCHW, (1, kh, kw, C*m) for NHWC."""
     window = {"stride": stride, "padding": padding, "dilation": dilation}
     quantization = {"input_quant": input_quant, "weight_quant": weight_quant, "output_quant": output_quant}
-    params = {**window, **quantization, "activation": activation, "layout": layout, "arithmetic": arithmetic}
+    params = {**window, **quantization, "rounding": rounding, "activation": activation}
+    params.update(layout=layout, arithmetic=arithmetic)
     return call(REGISTRY["depthwise_conv2d"], (x, weights, bias), params, out, device)
 
 
@@ -152,6 +154,10 @@ def gemm(
     trans_a: bool = False,
     trans_b: bool = False,
     activation: Activation = None,
+    a_quant: Quantization = None,
+    b_quant: Quantization = None,
+    output_quant: Quantization = None,
+    rounding: str = "tflite",
     arithmetic: str = "f32",
     out: Tensor = None,
     device: DeviceLike = None,
@@ -163,9 +169,33 @@ def gemm(
         "trans_a": trans_a,
         "trans_b": trans_b,
         "activation": activation,
+        "a_quant": a_quant,
+        "b_quant": b_quant,
+        "output_quant": output_quant,
+        "rounding": rounding,
         "arithmetic": arithmetic,
     }
     return call(REGISTRY["gemm"], (a, b, c), params, out, device)
+
+
+@_operator
+def gemm_nbits(
+    a: Tensor,
+    weights: Tensor,
+    scales: Tensor,
+    zero_points: Tensor = None,
+    bias: Tensor = None,
+    *,
+    bits: int = 4,
+    block: int = 32,
+    activation: Activation = None,
+    arithmetic: str = "f32",
+    out: Tensor = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """a @ weights.T, for uint8 weights (N, ceil(K/block), block*bits/8) that stay packed, with a scale per block."""
+    params = {"bits": bits, "block": block, "activation": activation, "arithmetic": arithmetic}
+    return call(REGISTRY["gemm_nbits"], (a, weights, scales, zero_points, bias), params, out, device)
 
 
 @_operator
@@ -180,6 +210,10 @@ def conv2d(
     dilation: Sizes = 1,
     groups: int = 1,
     activation: Activation = None,
+    input_quant: Quantization = None,
+    weight_quant: Quantization = None,
+    output_quant: Quantization = None,
+    rounding: str = "tflite",
     layout: str = "NCHW",
     arithmetic: str = "f32",
     out: Tensor = None,
@@ -187,7 +221,9 @@ def conv2d(
 ) -> Tensor:
     """Weights are (O, I/groups, kh, kw) for NCHW, (O, kh, kw, I/groups) for NHWC. `out` may be the residual."""
     window = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    params = {**window, "activation": activation, "layout": layout, "arithmetic": arithmetic}
+    quantization = {"input_quant": input_quant, "weight_quant": weight_quant, "output_quant": output_quant}
+    params = {**window, **quantization, "rounding": rounding, "activation": activation}
+    params.update(layout=layout, arithmetic=arithmetic)
     return call(REGISTRY["conv2d"], (x, weights, bias, residual), params, out, device)
 
 

@@ -23,6 +23,7 @@ CALLS = {
     "interleave4x4": ({"a": (6, 5)}, {}),
     "transpose1xw": ({"b": (6, 5)}, {}),
     "gemm": ({"a": (6, 6), "b": (6, 6), "c": (6, 6)}, {}),
+    "gemm_nbits": ({"a": (6, 32), "weights": (6, 1, 16), "scales": (6, 1)}, {}),
     "conv2d": ({"x": IMAGE, "weights": (4, 4, 3, 3), "bias": (4,), "residual": IMAGE}, {"padding": 1}),
     "conv_transpose2d": ({"x": IMAGE, "weights": (4, 3, 4, 4), "bias": (3,)}, {"stride": 2, "padding": 1}),
     "pool2d": ({"x": IMAGE}, {"kernel": 3, "stride": 2, "padding": 1}),
@@ -41,6 +42,8 @@ CALLS = {
     "group_norm": ({"x": IMAGE, "scale": (4,), "bias": (4,)}, {"groups": 2, "activation": "silu"}),
     "attention": ({"q": IMAGE, "k": (2, 2, 5, 6), "v": (2, 2, 5, 6), "mask": (6, 5)}, {"causal": True}),
 }
+#: The tensors among those that are uint8.
+BYTES = {("gemm_nbits", "weights")}
 
 
 def values(shape, seed=0):
@@ -51,6 +54,9 @@ def sample(name, seed=0):
     """The operator, its tensors and its parameters."""
     shapes, params = CALLS[name]
     tensors = [values(shape, (seed, position)) for position, shape in enumerate(shapes.values())]
+    for position, tensor in enumerate(shapes):
+        if (name, tensor) in BYTES:
+            tensors[position] = (np.abs(tensors[position]) * 127).astype("u1")
     return getattr(kernwright.ops, name), tensors, params
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from kernwright.algorithms import knobs
+from kernwright.algorithms.matmul.dot import INSTRUCTIONS
 from kernwright.codegen.dialect import TEXEL, WORD
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo, Feature, MatrixShape
@@ -35,6 +36,13 @@ def with_subgroups(space: Space, device: DeviceInfo, suits: Callable[[Config, in
     if not device.has(Feature.SUBGROUP_ARITHMETIC) or device.subgroup_size < 2:
         return space
     return _with_knob(space, "subgroups", [1], 1, lambda config: suits(config, device.subgroup_size))
+
+
+def with_dot(space: Space, device: DeviceInfo) -> Space:
+    """Adds `dot`: 8-bit products use the device's instruction. It is on by default, except where that is PTX's."""
+    if not any(map(device.has, INSTRUCTIONS)):
+        return space
+    return _with_knob(space, "dot", [1], None if device.has(Feature.PTX_MMA) else 1, lambda config: True)
 
 
 def with_texture(space: Space, device: DeviceInfo, operands: Sequence[View]) -> Space:

@@ -14,6 +14,7 @@ _OPTIONAL = (
     Feature.STORAGE_16BIT,
     Feature.SUBGROUP_ARITHMETIC,
     Feature.INTEGER_DOT_PRODUCT,
+    Feature.X86_VNNI,
     Feature.TEXEL_BUFFERS,
     Feature.COOPERATIVE_MATRIX,
     Feature.PTX_WGMMA,

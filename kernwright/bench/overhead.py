@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from kernwright import ops
-from kernwright.api.describing import describe
+from kernwright.api.describing import describe, op_of
 from kernwright.api.tuning import prepare
 from kernwright.backends.device import Device
+from kernwright.core.dtypes import F32
 from kernwright.runtime.executor import Executor
 from kernwright.store.binaries import BinaryCache
 from kernwright.store.home import cache_path
@@ -29,6 +30,7 @@ _CALLS: dict[str, tuple[list[tuple[int, ...]], dict[str, Any]]] = {
     "interleave4x4": ([_MATRIX], {}),
     "transpose1xw": ([_MATRIX], {}),
     "gemm": ([_MATRIX] * 3, {"alpha": 0.5, "activation": "relu"}),
+    "gemm_nbits": ([(4, 32), (4, 1, 16), (4, 1), (4, 1), _CHANNELS], {"activation": "relu"}),
     "conv2d": ([_IMAGE, (4, 4, 3, 3), _CHANNELS, _IMAGE], _WINDOW),
     "conv_transpose2d": ([_IMAGE, (4, 4, 3, 3), _CHANNELS], _WINDOW),
     "pool2d": ([_IMAGE], {"kernel": (3, 3), "padding": (1, 1, 1, 1)}),
@@ -69,7 +71,9 @@ def measure_overhead(device: Device, rounds: int = 200) -> list[dict[str, Any]]:
 def _ways_to_call(device: Device, name: str) -> dict[str, Callable[[], object]]:
     """Each makes two calls, so that one of them can alternate."""
     operator, (shapes, params) = getattr(ops, name), _CALLS[name]
-    inputs, others = ([device.to_device(np.ones(shape, np.float32)) for shape in shapes] for _ in range(2))
+    op = op_of(operator)
+    arrays = [np.ones(shape, op.input_dtype(tensor, F32)) for tensor, shape in zip(op.tensors, shapes, strict=False)]
+    inputs, others = ([device.to_device(array) for array in arrays] for _ in range(2))
     kernel = prepare(describe(operator, *inputs, **params), device)
     out, other_out = (device.empty(kernel.problem.output.shape) for _ in range(2))
     executor = Executor(device, kernel._plan, BinaryCache(cache_path()))

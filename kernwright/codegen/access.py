@@ -222,6 +222,8 @@ class Cursor:
     @property
     def outside(self) -> Lane:
         """The value of an element that is known to be outside."""
+        if self.view.packs is not None:
+            return Lane(self.dialect.stored_fill(self.view, 1))
         return Lane(self.dialect.literal(self.view.fill_value, self.scalar))
 
     def _value(self, piece: Piece) -> str:

@@ -142,6 +142,15 @@ def _modulo(a: Expr, b: Expr) -> Expr:
     return select(~equal(rest, 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
 
 
+def _exact_quotient(a: Expr, b: Expr) -> Expr:
+    """A guess of 12 bits, plus what its remainder adds. Products of 12 bits are exact, fused with a sum or not."""
+    reciprocal = 1 / b
+    rough = a * reciprocal
+    guess, upper = raw("shortened", rough), raw("shortened", b)
+    remainder = (a - guess * upper) - guess * (b - upper)
+    return select(abs(rough) + abs(a) + abs(b) < 1e38, guess + remainder * reciprocal, rough)
+
+
 def _prelu(x: Expr, slope: Expr) -> Expr:
     return select(x < 0, x * slope, x)
 
@@ -149,6 +158,7 @@ def _prelu(x: Expr, slope: Expr) -> Expr:
 OF_FLOATS: dict[str, Definition] = {
     "min": lambda a, b: -apply("max", -a, -b),
     "sign": lambda x: select(x < 0, -1, select(x > 0, 1, x)),
+    "exact_div": _exact_quotient,
     "fmod": _float_remainder,
     "mod": _modulo,
     "pow": _power,

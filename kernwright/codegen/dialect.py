@@ -3,6 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +58,8 @@ class Dialect(ABC):
         self.extensions: set[str] = set()
         #: The views that it reads through the texture cache, by name.
         self.textures: dict[str, View] = {}
+        #: The zero points that it reads from tensors, by the names of their variables.
+        self.zero_points: dict[str, View] = {}
 
     @property
     def offset_bytes(self) -> int:
@@ -82,6 +85,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def convert(self, value: str, scalar: str, width: int = 1) -> str: ...
+
+    @abstractmethod
+    def reinterpret(self, value: str, scalar: str, width: int = 1) -> str:
+        """The "uint" bits of floats, or the "float" values of such bits."""
 
     @abstractmethod
     def swizzle(self, variable: str, width: int, positions: Sequence[int]) -> str: ...
@@ -116,7 +123,7 @@ class Dialect(ABC):
             return HALF
         if view.bits or view.exact:
             return PAIR if view.itemsize == 8 else "uint"
-        return "float" if view.dtype in FLOATS else "uint" if view.dtype == U32 else "int"
+        return "float" if view.dtype in FLOATS or view.as_float else "uint" if view.dtype == U32 else "int"
 
     @abstractmethod
     def can_access(self, view: View, width: int, alignment: int) -> bool:
@@ -197,10 +204,20 @@ class Dialect(ABC):
         if scalar in ("float", HALF):
             return self.splat(view.fill_value, scalar, count)
         per_lane = width // count
+        if view.zero is not None:
+            copies = int("01" * per_lane * view.itemsize, 16)
+            byte = self.convert(f"{self._zero_point(view.zero)} & 255", scalar)
+            return self.construct(scalar, count, [f"{byte} * {copies:#x}u" if copies > 1 else byte])
         bits = sum(view.fill << (8 * view.itemsize * position) for position in range(per_lane))
         return self.splat(bits - 256 if scalar == "char" and bits > 127 else bits, scalar, count)
 
+    def _zero_point(self, zero: View) -> str:
+        self.zero_points[name := f"{zero.name}_point"] = zero
+        return name
+
     def decode(self, view: View, stored: str, width: int) -> str:
+        if view.as_float:
+            return self.convert(self.decode(replace(view, as_float=False), stored, width), "float", width)
         scalar, count = self.stored_type(view, width)
         lanes = self.lane_type(view)
         if view.dtype == F16 and scalar not in ("float", HALF):
@@ -211,9 +228,12 @@ class Dialect(ABC):
             value = f"{self.helper(f'unpack_{view.dtype.name}x{width}', 'unpack', view=view, width=width)}({stored})"
         else:
             value = stored if scalar == lanes else self.convert(stored, lanes, width)
-        return f"({value} - {view.zero_point})" if view.zero_point else value
+        zero = self._zero_point(view.zero) if view.zero is not None and view.packs is None else view.zero_point
+        return f"({value} - {zero})" if zero else value
 
     def encode(self, view: View, value: str, width: int) -> str:
+        if view.as_float:
+            return self.encode(replace(view, as_float=False), self.convert(value, "int", width), width)
         scalar, count = self.stored_type(view, width)
         if view.dtype == F16 and scalar != HALF:
             return self._half_bits("to", view, value, width)

@@ -148,6 +148,14 @@ class Expressions:
             return dialect.test(function, operands, width)
         if function == "max":
             return dialect.larger(bare(operands[0]), bare(operands[1]), width)
+        if function == "parameter":
+            return operands[0]
+        if function == "raw_shortened":
+            bits = dialect.reinterpret(bare(operands[0]), "uint", width)
+            return dialect.reinterpret(f"({bits} + 0x800u) & 0xfffff000u", "float", width)
+        if function == "rescale":
+            name = dialect.helper(f"rescale_{dialect.type('int', width)}", "requantize", steps=None, width=width)
+            return f"{name}({', '.join(map(bare, operands))})"
         if function == "round_to_half":
             halves = View("", F16, {}, 16)
             return dialect.decode(halves, dialect.encode(halves, operands[0], width), width)

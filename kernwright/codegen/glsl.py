@@ -59,6 +59,9 @@ class GLSL(Dialect):
         """A constructor takes no precision: its result has that of its arguments."""
         return f"{self.type(scalar, width).removeprefix('mediump ')}({value})"
 
+    def reinterpret(self, value: str, scalar: str, width: int = 1) -> str:
+        return f"{'uintBitsToFloat' if scalar == 'float' else 'floatBitsToUint'}({value})"
+
     def swizzle(self, variable: str, width: int, positions: Sequence[int]) -> str:
         return f"{variable}.{''.join('xyzw'[position] for position in positions)}"
 
@@ -130,7 +133,8 @@ class GLSL(Dialect):
         return name
 
     def _place(self, view: View, address: str, width: int) -> str:
-        array, element = self._array(view, *self.stored_type(view, width)), f"{view.name}_offset + {address}"
+        offset = f"{view.name}_offset" if view.packs is None else f"({view.name}_offset >> 2)"
+        array, element = self._array(view, *self.stored_type(view, width)), f"{offset} + {address}"
         return f"{array}[({element}) >> {width.bit_length() - 1}]" if width > 1 else f"{array}[{element}]"
 
     def _part_of_word(self, view: View, macro: str) -> str:

@@ -84,7 +84,7 @@ class KernelWriter:
             accessors[OUTPUT] = Output(self, spec.views[OUTPUT], spec.epilogue, spec.views)
         template = environment().get_template(spec.template)
         tools = {"kernel": self, "dialect": self.dialect, "expressions": self.expressions, "accessors": accessors}
-        body = template.render({**spec.context, **accessors, **tools})
+        body = self._with_zero_points(template.render({**spec.context, **accessors, **tools}))
         source = indented(str(macros(self.dialect.template).source(self, body)))  # type: ignore[attr-defined]
         self._check_limits()
         arguments = tuple(Argument(kind, view.name) for view in self.buffers for kind in ("buffer", "offset"))
@@ -92,11 +92,17 @@ class KernelWriter:
         grid, local = self.dialect.launch_size(spec.items, spec.local_size)
         return Launch(spec.name, source, arguments, grid, local, spec.once, self.dialect.offset_bytes)
 
+    def _with_zero_points(self, body: str) -> str:
+        """Reads those that the body's loads turned out to need, once."""
+        for name, view in self.dialect.zero_points.items():
+            body = f"{self.dialect.const}int {name} = {self.accessor(view).at().load()};\n{body}"
+        return body
+
     @property
     def buffers(self) -> list[View]:
         """The global buffers that the body used, those that it writes last."""
         used = [view for view in self._touched.values() if not view.local]
-        order = [view.name.removesuffix("_local") for view in self.spec.views.values()]
+        order = [view.name.removesuffix("_local") for view in self.spec.views.values()] + list(self._touched)
         return sorted(used, key=lambda view: (view.name in self.written, order.index(view.name)))
 
     @property

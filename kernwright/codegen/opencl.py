@@ -42,6 +42,9 @@ class OpenCL(Dialect):
     def convert(self, value: str, scalar: str, width: int = 1) -> str:
         return f"convert_{scalar}{width}({value})" if width > 1 else f"({scalar})({value})"
 
+    def reinterpret(self, value: str, scalar: str, width: int = 1) -> str:
+        return f"as_{self.type(scalar, width)}({value})"
+
     def swizzle(self, variable: str, width: int, positions: Sequence[int]) -> str:
         return f"{variable}.s{''.join(f'{position:x}' for position in positions)}"
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping
 
 from kernwright.codegen.access import SCALAR, Accessor, Cursor, Host, Lanes, Offset, Point
+from kernwright.codegen.expressions import lane_type
 from kernwright.codegen.view import View
 from kernwright.core.epilogue import RESULT, Epilogue, Requantization
+from kernwright.core.expression import loads_of
 
 #: The tables of a requantization that differs between channels.
 MULTIPLIERS, SHIFTS = "multipliers", "shifts"
@@ -28,23 +30,36 @@ class OutputCursor(Cursor):
         self._operands = {name: Cursor(host, operand, coordinates) for name, operand in operands.items()}
 
     def store(self, variable: str, lanes: Lanes = SCALAR, offsets: Point | None = None, **more: Offset) -> str:
-        """Finishes the variable in place, then stores it."""
+        """Finishes the variable, in place unless that changes its type, then stores it."""
         point = {**(offsets or {}), **more}
         if not self.reaches(lanes, point):
             return ""
-        return "\n".join([*self._finish(variable, lanes, point), super().store(variable, lanes, point)])
+        lines = [*self._finish(variable, lanes, point), super().store(self._finished(variable), lanes, point)]
+        return "\n".join(["{", *lines, "}"] if self._changes_type else lines)
 
     def finish(self, variable: str, lanes: Lanes) -> str:
         """The first half of `store`. An operand may be the output itself, so no compiler loads it ahead of a store."""
         return "\n".join(self._finish(variable, lanes, {})) if self.reaches(lanes) else ""
 
     def store_finished(self, variable: str, lanes: Lanes) -> str:
-        return super().store(variable, lanes)
+        return super().store(self._finished(variable), lanes)
+
+    @property
+    def _changes_type(self) -> bool:
+        expression = self._epilogue.expression
+        return lane_type(expression.dtype) != lane_type(loads_of([expression]).get(RESULT, expression).dtype)
+
+    def _finished(self, variable: str) -> str:
+        return f"finished_{variable}" if self._changes_type else variable
 
     def _finish(self, variable: str, lanes: Lanes, point: Point) -> Iterator[str]:
-        epilogue = self._epilogue
+        epilogue, expressions = self._epilogue, self.host.expressions
         loads = {RESULT: variable, **{name: self._operands[name].load(lanes, point) for name in epilogue.operands}}
-        if (value := self.host.expressions.value(epilogue.expression, "epilogue", lanes.width, loads)) != variable:
+        value = expressions.value(epilogue.expression, "epilogue", lanes.width, loads)
+        if self._changes_type:
+            kind = expressions.type(epilogue.expression.dtype, lanes.width)
+            yield f"{self.dialect.const}{kind} {self._finished(variable)} = {value};"
+        elif value != variable:
             yield f"{variable} = {value};"
         if epilogue.requantization:
             yield f"{variable} = {self._requantized(variable, epilogue.requantization, lanes, point)};"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernwright.codegen.index import Index
-from kernwright.core.dtypes import DType, unsigned
+from kernwright.core.dtypes import U32, DType, unsigned
 from kernwright.core.tensor import TensorSpec
 
 
@@ -34,6 +34,12 @@ class View:
     fill: int = 0
     #: Subtracted from each quantized value as it is loaded.
     zero_point: int = 0
+    #: The same for a zero point that is a tensor of one int32, which is then the fill too.
+    zero: "View | None" = None
+    #: Each element is a word that holds four values of this 8-bit type. Their zero point is only their fill.
+    packs: DType | None = None
+    #: 8-bit elements are loaded as floats, and stored from floats that are whole and within their range.
+    as_float: bool = False
     #: Held in local memory.
     local: bool = False
     #: f16 elements are loaded as halves, and not as floats.
@@ -67,16 +73,21 @@ class View:
     def as_bits(self, fill: int = 0) -> "View":
         return replace(self, dtype=unsigned(self.itemsize), bits=True, fill=fill)
 
+    def in_words(self, name: str) -> "View":
+        """Reads bytes four at a time along an axis. That must be contiguous, and every such word aligned."""
+        axes = {own: Axis(extent, stride // 4) for own, (extent, stride) in self.axes.items()}
+        return replace(self, dtype=U32, axes={**axes, name: Axis(axes[name].extent // 4, 1)}, packs=self.dtype)
+
     def filled(self, value: float) -> "View":
-        """A view of floats in which everything outside reads as this value."""
+        """A view in which everything outside reads as this value."""
         return replace(self, fill=int(np.array(value, self.dtype).view(unsigned(self.itemsize))))
 
     @property
     def fill_value(self) -> float:
         """What the fill loads as. A quantized fill is the zero point, which decodes to 0."""
-        if self.dtype.kind == "f":
+        if self.dtype.kind == "f" or (self.as_float and self.zero is None):
             return float(np.array(self.fill, unsigned(self.itemsize)).view(self.dtype))
-        return self.fill if self.bits else 0
+        return self.fill if self.bits or self.packs is not None else 0
 
     def broadcast(self) -> "View":
         """Drops the axes of extent 1, so that any coordinate on them reads the one element."""
@@ -129,6 +140,7 @@ class View:
     def summary(self) -> str:
         """One line for the kernel's heading."""
         kind = f"{self.itemsize}-byte elements" if self.bits else self.dtype.name
+        kind = kind if self.packs is None else f"words of four {self.packs.name}"
         shape = ", ".join(f"{name}={axis.extent}" for name, axis in self.axes.items())
         strides = ", ".join(str(axis.stride) for axis in self.axes.values())
         return f"{self.name}: {kind} [{shape}], strides [{strides}]"

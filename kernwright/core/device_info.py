@@ -36,6 +36,8 @@ class Feature(StrEnum):
     SUBGROUP_ARITHMETIC = "subgroup_arithmetic"
     #: One operation gives the dot product of two words of four 8-bit integers.
     INTEGER_DOT_PRODUCT = "integer_dot_product"
+    #: The same as x86's vpdpbusd, on a CPU with AVX-512 whose compiler takes inline assembly.
+    X86_VNNI = "x86_vnni"
     #: Up to `max_texels` texels of a buffer, each of four floats, can be read through the texture cache.
     TEXEL_BUFFERS = "texel_buffers"
     #: A sub-group can multiply matrices of the `matrix_shapes`. Half arithmetic and 16-bit storage come with it.

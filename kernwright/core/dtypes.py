@@ -12,6 +12,7 @@ HostArray = NDArray[Any]
 
 F16: DType = np.dtype(np.float16)
 F32: DType = np.dtype(np.float32)
+U8: DType = np.dtype(np.uint8)
 S32: DType = np.dtype(np.int32)
 U32: DType = np.dtype(np.uint32)
 S64: DType = np.dtype(np.int64)

@@ -11,6 +11,8 @@ from kernwright.core.expression import CONSTANT, LOAD, Expr, apply, evaluate, lo
 
 #: The name under which an epilogue reads what the kernel computed.
 RESULT = "result"
+#: The zero points of an 8-bit product, which are int32. One that a problem lacks is 0.
+INPUT_ZERO, WEIGHT_ZERO = "input_zero", "weight_zero"
 #: The activations that have no parameter. Each is the function of that name.
 PLAIN_ACTIVATIONS = ("sigmoid", "silu", "hardswish", "gelu", "gelu_tanh")
 
@@ -69,7 +71,10 @@ class Requantization:
 
 @dataclass(frozen=True)
 class Epilogue:
-    """An expression of RESULT and of the problem's inputs, and then a requantization if the output has 8 bits."""
+    """An expression of RESULT and of the problem's inputs and tables.
+
+    Only `depthwise_conv2d` ends with a `requantization`, whose numbers are part of its released config ids.
+    """
 
     expression: Expr = load(RESULT)  # noqa: RUF009 (expressions are immutable)
     #: The inputs that lie along one axis of the output, with its position from the end. The others broadcast.
@@ -130,6 +135,8 @@ class Epilogue:
 
     def as_arguments(self) -> dict[str, Any] | None:
         """None if no call can ask for this epilogue."""
+        if self.expression.dtype != F32 and self.requantization is None:
+            return None
         rest, activation = split_activation(self.expression)
         addends: list[dict[str, Any]] = []
         while rest.function == "add" and (term := _name_and_scale(rest.operands[1])) and term[0] != RESULT:

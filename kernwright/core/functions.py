@@ -32,6 +32,15 @@ def _power(a: HostArray, b: HostArray) -> Any:
     return np.where(b < 0, np.where(np.abs(a) == 1, np.power(a, b & 1), 0), np.power(a, np.maximum(b, 0)))
 
 
+def rescale(sums: HostArray, multipliers: HostArray, shifts: HostArray) -> HostArray:
+    """TensorFlow Lite's product with a Q31 fraction and a power of two. A left shift saturates at 32 bits."""
+    multipliers, shifts = multipliers.astype(np.int64), shifts.astype(np.int64)
+    product = np.clip(sums.astype(np.int64) << np.maximum(shifts, 0), -(2**31), 2**31 - 1) * multipliers
+    nudged = product + np.where(product >= 0, 2**30, 1 - 2**30)
+    high, right = np.abs(nudged) >> 31, np.maximum(-shifts, 0)
+    return np.asarray(np.sign(nudged) * ((high + (1 << right >> 1)) >> right))
+
+
 def _erf(x: HostArray) -> HostArray:
     return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
 
@@ -53,6 +62,11 @@ FUNCTIONS: dict[str, Function] = {
     "sub": Function(np.subtract, _NUMBERS, 2, is_cheap=True),
     "mul": Function(np.multiply, _NUMBERS, 2, is_cheap=True),
     "div": Function(_divide, _NUMBERS, 2),
+    # Rounded as IEEE 754 says, which no kernel language promises of its own division. Quantization's ties need it.
+    "exact_div": Function(lambda a, b: a.astype(np.float32) / b.astype(np.float32), "f", 2),
+    "rescale": Function(rescale, "i", 3),
+    # Marks a number that is better read from a tensor than written into the kernel, such as a layer's scale.
+    "parameter": Function(lambda x: x, _NUMBERS, is_cheap=True),
     # The remainder with the sign of the dividend, and with that of the divisor.
     "fmod": Function(np.fmod, _NUMBERS, 2),
     "mod": Function(np.mod, _NUMBERS, 2),

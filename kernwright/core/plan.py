@@ -39,7 +39,7 @@ class Buffer:
     name: str
     role: Role
     spec: TensorSpec
-    values: tuple[int, ...] = ()
+    values: tuple[float, ...] = ()
     #: For a view: the buffer that it lies in, and the byte there at which its first element is.
     base: str = ""
     start: int = 0

@@ -40,6 +40,13 @@ class Problem:
     constants: tuple[str, ...] = ()
     #: Outputs after the first, by name. Only operators that networks alone use have any.
     more_outputs: Mapping[str, TensorSpec] = field(default_factory=dict)
+    #: Small tensors made of a call's parameters, such as its scales. Their values are no part of the config id.
+    tables: Mapping[str, HostArray] = field(default_factory=dict)
+
+    @property
+    def specs(self) -> dict[str, TensorSpec]:
+        """Of all that is read: the inputs and the tables."""
+        return {**self.inputs, **{name: TensorSpec(table.shape, table.dtype) for name, table in self.tables.items()}}
 
     @property
     def outputs(self) -> dict[str, TensorSpec]:
@@ -60,7 +67,8 @@ class Problem:
         first = self.first_input
         layout = self.params.get("layout", "") if self.op.has_layout else ""
         parts = [self.op.name, layout.lower(), short_name(first.dtype), shape_text(first.shape), *self.op.tags(self)]
-        return "_".join([*filter(None, parts), digest(self.to_json(), 10)])
+        blank = replace(self, tables={name: np.zeros_like(table) for name, table in self.tables.items()})
+        return "_".join([*filter(None, parts), digest(blank.to_json(), 10)])
 
     @cached_property
     def family(self) -> str:
@@ -77,7 +85,11 @@ class Problem:
             "epilogue": self.epilogue.to_json(),
             "constants": list(self.constants),
             **({"more_outputs": _named_specs(self.more_outputs)} if self.more_outputs else {}),
+            **({"tables": self._listed_tables()} if self.tables else {}),
         }
+
+    def _listed_tables(self) -> dict[str, Any]:
+        return {name: [table.dtype.name, table.tolist()] for name, table in self.tables.items()}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any], op: "Op") -> "Problem":
@@ -89,10 +101,13 @@ class Problem:
             Epilogue.from_json(data["epilogue"]),
             tuple(data["constants"]),
             {entry["name"]: TensorSpec.from_json(entry) for entry in data.get("more_outputs", ())},
+            {name: np.array(values, dtype) for name, (dtype, values) in data.get("tables", {}).items()},
         )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Problem) and self.config_id == other.config_id
+        if not isinstance(other, Problem) or self.config_id != other.config_id:
+            return False
+        return self._listed_tables() == other._listed_tables()
 
     def __hash__(self) -> int:
         return hash(self.config_id)

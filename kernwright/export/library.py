@@ -87,8 +87,8 @@ def _textures(package: Package, tensors: list[_Tensor]) -> dict[str, tuple[int, 
     return found
 
 
-def _integer_type(dtype: DType) -> str:
-    return f"cl_{'u' * (dtype.kind == 'u')}{_INTEGERS[dtype.itemsize]}"
+def _c_type(dtype: DType) -> str:
+    return "cl_float" if dtype.kind == "f" else f"cl_{'u' * (dtype.kind == 'u')}{_INTEGERS[dtype.itemsize]}"
 
 
 @cache
@@ -100,7 +100,5 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(
-        c_string=c_text.string, c_pieces=c_text.pieces, c_comment=c_text.comment, c_integer_type=_integer_type
-    )
+    environment.filters.update(c_string=c_text.string, c_pieces=c_text.pieces, c_comment=c_text.comment, c_type=_c_type)
     return environment

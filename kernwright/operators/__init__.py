@@ -6,7 +6,7 @@ from kernwright.core.problem import Op
 from kernwright.operators.attention import Attention
 from kernwright.operators.batch_norm import BatchNorm
 from kernwright.operators.common import arguments, images
-from kernwright.operators.conv2d import Conv2d
+from kernwright.operators.conv2d import Conv2d, IntegerConv2d
 from kernwright.operators.conv_block import ConvBlock
 from kernwright.operators.conv_transpose2d import ConvTranspose2d
 from kernwright.operators.cumsum import CumSum
@@ -15,8 +15,10 @@ from kernwright.operators.depthwise_conv2d import DepthwiseConv2d
 from kernwright.operators.elementwise import Cast, Elementwise
 from kernwright.operators.fused import Fused
 from kernwright.operators.gather import Gather
-from kernwright.operators.gemm import Gemm
+from kernwright.operators.gemm import Gemm, IntegerGemm
+from kernwright.operators.gemm_nbits import GemmNbits
 from kernwright.operators.grid_sample import GridSample
+from kernwright.operators.integer_sampling import IntegerSampling
 from kernwright.operators.lrn import Lrn
 from kernwright.operators.non_max_suppression import NonMaxSuppression
 from kernwright.operators.norms import GroupNorm, LayerNorm, RmsNorm
@@ -65,6 +67,7 @@ REGISTRY: dict[str, Op] = {
         GroupNorm(),
         Attention(),
         ConvTranspose2d(),
+        GemmNbits(),
     )
 }
 #: With those that only networks use. They are tuned, recorded and tested like the others, but are not public.
@@ -81,6 +84,10 @@ ALL_OPERATORS: dict[str, Op] = REGISTRY | {
         GridSample(),
         Lstm(),
         Gru(),
+        IntegerGemm(),
+        IntegerConv2d(),
+        IntegerSampling(Pool2d(), kind="average"),
+        IntegerSampling(Resize(), mode="linear", antialias=False),
     )
 }
 

@@ -10,6 +10,7 @@ from kernwright.algorithms import features, knobs
 from kernwright.algorithms.buffers import output_views
 from kernwright.algorithms.matmul.blocks import LocalBlocks
 from kernwright.algorithms.matmul.form import Operand, Product
+from kernwright.algorithms.matmul.integers import integer_algorithms
 from kernwright.algorithms.matmul.method import ByMethod
 from kernwright.algorithms.matmul.registers import RegisterTiles
 from kernwright.algorithms.matmul.steps import Steps
@@ -18,11 +19,11 @@ from kernwright.algorithms.movement import Movement
 from kernwright.codegen.access import Point
 from kernwright.codegen.view import View, merge_where_possible
 from kernwright.core.device_info import DeviceInfo, Feature
-from kernwright.core.dtypes import F32, FLOATS, HostArray
-from kernwright.core.epilogue import Addend, Epilogue
+from kernwright.core.dtypes import F32, FLOATS, QUANTIZED, HostArray
+from kernwright.core.epilogue import INPUT_ZERO, WEIGHT_ZERO, Addend, Epilogue
 from kernwright.core.errors import invalid
 from kernwright.core.plan import Plan
-from kernwright.core.problem import Algorithm, Op, Pick, Problem
+from kernwright.core.problem import Algorithm, Pick, Problem
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
 from kernwright.operators.common import activations
@@ -37,20 +38,21 @@ from kernwright.operators.common.images import (
     example_image,
     to_nchw,
 )
+from kernwright.operators.common.integers import ProductOp, is_integer, refuse_quants
 from kernwright.operators.common.windows import Window
-from kernwright.operators.depthwise_conv2d import DepthwiseTiles, depthwise_algorithms
+from kernwright.operators.depthwise_conv2d import DepthwiseTiles, IntegerDepthwise, depthwise_algorithms
 from kernwright.operators.paired_pixels import PairedPixels, has_few_channels
 from kernwright.operators.winograd import Winograd
 
 
-class Conv2d(Op):
+class Conv2d(ProductOp):
     """Convolves an image with filters that span the channels of their group."""
 
     name = "conv2d"
     usage = "--x 1x64x56x56 --weights 64x64x3x3 --bias 64 --padding 1 --activation relu --constant weights"
-    tensors = ("x", "weights", "bias", "residual")
-    in_place = ("residual",)
-    packable = ("weights",)
+    tensors: tuple[str, ...] = ("x", "weights", "bias", "residual")
+    in_place: tuple[str, ...] = ("residual",)
+    packable: tuple[str, ...] = ("weights",)
     takes_epilogue = rereads = is_product = True
     addend, wide_inputs = "residual", ("bias",)
 
@@ -66,32 +68,55 @@ class Conv2d(Op):
         dilation: Any = 1,
         groups: Any = 1,
         activation: Any = None,
+        input_quant: Any = None,
+        weight_quant: Any = None,
+        output_quant: Any = None,
+        rounding: Any = "tflite",
         layout: Any = "NCHW",
         arithmetic: Any = "f32",
     ) -> Problem:
-        image, layout = checked_image(x, layout)
-        check_dtype("x", x, FLOATS)
-        check_dtype("weights", require("weights", weights), [x.dtype])
-        groups = integer("groups", groups)
-        filters = _checked_filters(weights, image, groups, layout)
-        window = Window.checked(image, (filters.h, filters.w), stride, dilation, padding)
-        output = window.output(image, filters.n).spec(layout, x.dtype, x.ndim)
-        inputs, addends = {"x": x, "weights": weights}, []
+        problem = self._shaped(x, weights, bias, stride, padding, dilation, groups, layout)
+        params = {**problem.params, **arithmetic_params(arithmetic, x.dtype)}
+        quants = {"input_quant": input_quant, "weight_quant": weight_quant, "output_quant": output_quant}
+        activation = activations.parse_activation(activation)
+        if x.dtype in QUANTIZED:
+            if residual is not None:
+                raise invalid("residual", residual.shape, f"None, since x is {x.dtype.name}")
+            return self.quantized(problem, quants, activation, rounding)
+        check_dtype("weights", weights, [x.dtype])
+        refuse_quants("x", x, quants, rounding)
+        inputs, addends = dict(problem.inputs), []
         if bias is not None:
-            check_shape("bias", bias, (filters.n,), "one value for each output channel")
             check_dtype("bias", bias, [x.dtype, F32])
-            inputs["bias"] = bias
-            addends.append(Addend("bias", axis=channel_axis(layout)))
+            addends.append(Addend("bias", axis=channel_axis(params["layout"])))
         if residual is not None:
-            check_shape("residual", residual, output.shape, "the shape of the output")
+            check_shape("residual", residual, problem.output.shape, "the shape of the output")
             check_dtype("residual", residual, [x.dtype])
             inputs["residual"] = residual
             addends.append(Addend("residual"))
-        epilogue = Epilogue.of(addends=addends, activation=activations.parse_activation(activation))
-        params = {"layout": layout, "groups": groups, **window._asdict(), **arithmetic_params(arithmetic, x.dtype)}
-        return Problem(self, inputs, output, params, epilogue)
+        return Problem(self, inputs, problem.output, params, Epilogue.of(addends=addends, activation=activation))
 
-    def reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
+    def _shaped(self, x: TensorSpec, weights: TensorSpec, bias: TensorSpec | None, *params: Any) -> Problem:
+        stride, padding, dilation, groups, layout = params
+        image, layout = checked_image(x, layout)
+        check_dtype("x", x, (*FLOATS, *QUANTIZED))
+        groups = integer("groups", groups)
+        filters = _checked_filters(require("weights", weights), image, groups, layout)
+        window = Window.checked(image, (filters.h, filters.w), stride, dilation, padding)
+        output = window.output(image, filters.n).spec(layout, x.dtype, x.ndim)
+        inputs = {"x": x, "weights": weights}
+        if bias is not None:
+            check_shape("bias", bias, (filters.n,), "one value for each output channel")
+            inputs["bias"] = bias
+        return Problem(self, inputs, output, {"layout": layout, "groups": groups, **window._asdict()})
+
+    def depth(self, problem: Problem) -> int:
+        return Window.of(problem).taps * _filters(problem).c
+
+    def channel_axes(self, problem: Problem) -> tuple[int, int]:
+        return -4, channel_axis(problem.params["layout"])
+
+    def plain_reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
         layout, groups = problem.params["layout"], problem.params["groups"]
         x, output = to_nchw(inputs["x"], layout), Image.of(problem.output, layout)
         filters = to_nchw(inputs["weights"], layout).astype(np.float64)
@@ -113,8 +138,12 @@ class Conv2d(Op):
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
         planar = problem.params["layout"] == "NCHW"
         if _filters(problem).c == 1 and problem.params["groups"] > 1:
+            if is_integer(problem):
+                return [IntegerDepthwise("c_hw" if planar else "chw_")]
             return depthwise_algorithms(problem, device) if planar else [_DepthwiseByPixel()]
         by_channel = _product(problem)
+        if is_integer(problem):
+            return integer_algorithms(by_channel, device, "bias", planar)
         natural, weights = (by_channel.transposed(), "left") if planar else (by_channel, "right")
         direct = ByMethod("direct", RegisterTiles(), natural)
         packed = ByMethod("packed", RegisterTiles(("right",), pad=True), by_channel)
@@ -145,10 +174,18 @@ class Conv2d(Op):
         shape = [*Window.of(problem).tags(), _filters(problem).c == 1]
         return [problem.first_input.dtype.name, problem.params["layout"], shape, problem.constants]
 
-    def flops(self, problem: Problem) -> int:
-        return 2 * Window.of(problem).taps * _filters(problem).c * problem.output.size
-
     def example(self, pick: Pick) -> dict[str, Any]:
+        arguments = self._float_example(pick)
+        if pick((True, True, True, False)):
+            return {**arguments, "residual": pick((None, self.problem(**arguments).output))}
+        names = "input_quant", "weight_quant", "output_quant"
+        return {**self._in_bytes(arguments, pick), **self.example_quants(pick, names, arguments["weights"].shape[0])}
+
+    def _in_bytes(self, arguments: Mapping[str, Any], pick: Pick) -> dict[str, Any]:
+        kept = ("stride", "padding", "dilation", "groups", "layout")
+        return {**self.example_tensors(arguments, pick), **{name: arguments[name] for name in kept}}
+
+    def _float_example(self, pick: Pick) -> dict[str, Any]:
         dtype, kernel = pick(FLOATS), pick(((3, 3), (3, 3), (3, 3), (1, 1), (1, 1), (2, 5)))
         plain = pick((True, False))
         groups = 1 if plain else pick((1, 2, 3, 8))
@@ -165,7 +202,37 @@ class Conv2d(Op):
             activation=pick(activations.EXAMPLES),
             arithmetic=pick(("f32", "f16")),
         )
-        return {**arguments, "residual": pick((None, self.problem(**arguments).output))}
+        return arguments
+
+
+class IntegerConv2d(Conv2d):
+    """The exact int32 convolution of an 8-bit image, with zero points that are tensors."""
+
+    name = "integer_conv2d"
+    tensors = ("x", "weights", "bias", INPUT_ZERO, WEIGHT_ZERO)
+    packable = tensors[1:]
+    in_place, addend = (), ""
+
+    def problem(  # type: ignore[override]
+        self,
+        x: TensorSpec,
+        weights: TensorSpec,
+        bias: TensorSpec | None = None,
+        input_zero: TensorSpec | None = None,
+        weight_zero: TensorSpec | None = None,
+        *,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: Any = 1,
+        layout: Any = "NCHW",
+    ) -> Problem:
+        shapes = self._shaped(x, weights, bias, stride, padding, dilation, groups, layout)
+        return self.with_zero_tensors(shapes, input_zero, weight_zero)
+
+    def example(self, pick: Pick) -> dict[str, Any]:
+        arguments = self._float_example(pick)
+        return {**self._in_bytes(arguments, pick), **self.example_zeros(pick, arguments["weights"].shape[0])}
 
 
 def _checked_filters(weights: TensorSpec, image: Image, groups: int, layout: str) -> Image:

@@ -8,6 +8,7 @@ import numpy as np
 
 from kernwright.algorithms import features, knobs
 from kernwright.algorithms.buffers import output_views
+from kernwright.algorithms.matmul.steps import Steps
 from kernwright.algorithms.tiling import Staged, Tiled, Tiling
 from kernwright.codegen.access import SCALAR, Lanes
 from kernwright.codegen.dialect import ceil_div
@@ -15,14 +16,16 @@ from kernwright.codegen.grid import Grid
 from kernwright.codegen.view import View, Views
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import F32, FLOATS, QUANTIZED, S32, DType, HostArray
-from kernwright.core.epilogue import Addend, Epilogue
+from kernwright.core.epilogue import INPUT_ZERO, RESULT, WEIGHT_ZERO, Addend, Epilogue
 from kernwright.core.errors import invalid
-from kernwright.core.problem import OUTPUT, Algorithm, Op, Pick, Problem
+from kernwright.core.expression import cast, load, substituted
+from kernwright.core.plan import Plan
+from kernwright.core.problem import OUTPUT, Algorithm, Pick, Problem
 from kernwright.core.sampling import random_array
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
 from kernwright.operators.common import activations
-from kernwright.operators.common.arguments import arithmetic_params, check_dtype, check_shape, require
+from kernwright.operators.common.arguments import arithmetic_params, check_dtype, check_shape, choice, require
 from kernwright.operators.common.images import (
     EDGES,
     Image,
@@ -33,11 +36,12 @@ from kernwright.operators.common.images import (
     example_image,
     to_nchw,
 )
-from kernwright.operators.common.quantization import parse_quantization, requantization
+from kernwright.operators.common.integers import ProductOp, is_integer, refuse_quants
+from kernwright.operators.common.quantization import ROUNDINGS, parse_quantization, requantization
 from kernwright.operators.common.windows import Window
 
 
-class DepthwiseConv2d(Op):
+class DepthwiseConv2d(ProductOp):
     """Convolves each channel with filters of its own."""
 
     name = "depthwise_conv2d"
@@ -57,6 +61,7 @@ class DepthwiseConv2d(Op):
         input_quant: Any = None,
         weight_quant: Any = None,
         output_quant: Any = None,
+        rounding: Any = "tflite",
         layout: Any = "NCHW",
         arithmetic: Any = "f32",
     ) -> Problem:
@@ -74,18 +79,30 @@ class DepthwiseConv2d(Op):
 
         params = {"layout": layout, **window._asdict(), **arithmetic_params(arithmetic, x.dtype)}
         quants = {"input_quant": input_quant, "weight_quant": weight_quant, "output_quant": output_quant}
-        if x.dtype in QUANTIZED:
+        output = window.output(image, channels).spec(layout, x.dtype, x.ndim)
+        if x.dtype not in QUANTIZED:
+            refuse_quants("x", x, quants, rounding)
+        elif choice("rounding", rounding, ROUNDINGS) != "tflite":
+            # Unlike the other products it never gives bare sums, so all three are needed with either rounding.
+            parse_quantization("output_quant", output_quant, x.dtype)
+            return self.quantized(Problem(self, inputs, output, params), quants, activation, rounding)
+        else:
             of_x = parse_quantization("input_quant", input_quant, x.dtype)
             of_weights = parse_quantization("weight_quant", weight_quant, weights.dtype, channels)
             of_y = parse_quantization("output_quant", output_quant, x.dtype)
             steps = requantization(of_x, of_weights, of_y, activation, x.dtype, channel_axis(layout))
             params["zero_points"] = (of_x.zero_point, of_weights.zero_point)
-        elif given := next((name for name, value in quants.items() if value is not None), None):
-            raise invalid(given, quants[given], f"None, since x is {x.dtype.name} and not uint8 or int8")
+            self.check_depth(Problem(self, inputs, output, params), of_x.zero_point, of_weights.zero_point)
         epilogue = Epilogue.of(addends=addends, activation=None if steps else activation, requantization=steps)
-        return Problem(self, inputs, window.output(image, channels).spec(layout, x.dtype, x.ndim), params, epilogue)
+        return Problem(self, inputs, output, params, epilogue)
 
-    def reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
+    def depth(self, problem: Problem) -> int:
+        return Window.of(problem).taps
+
+    def channel_axes(self, problem: Problem) -> tuple[int, int]:
+        return -4 if problem.params["layout"] == "NCHW" else -1, channel_axis(problem.params["layout"])
+
+    def plain_reference(self, problem: Problem, inputs: Mapping[str, HostArray]) -> HostArray:
         layout, steps = problem.params["layout"], problem.epilogue.requantization
         precise = np.int64 if steps else np.float64
         x_zero, weight_zero = problem.params.get("zero_points", (0, 0))
@@ -105,6 +122,8 @@ class DepthwiseConv2d(Op):
         return by_images(problem, compute, inputs)
 
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
+        if is_integer(problem):
+            return [IntegerDepthwise(_weight_axes(problem))]
         return depthwise_algorithms(problem, device)
 
     def tags(self, problem: Problem) -> Sequence[str]:
@@ -112,12 +131,6 @@ class DepthwiseConv2d(Op):
 
     def kinship(self, problem: Problem) -> Any:
         return [problem.output.dtype.name, problem.params["layout"], Window.of(problem).tags(), _multiplier(problem)]
-
-    def flops(self, problem: Problem) -> int:
-        return 2 * Window.of(problem).taps * problem.output.size
-
-    def input_dtype(self, name: str, dtype: DType) -> DType:
-        return S32 if name == "bias" and dtype in QUANTIZED else dtype
 
     def tuning_inputs(self, problem: Problem, rng: np.random.Generator) -> dict[str, HostArray]:
         steps = problem.epilogue.requantization
@@ -158,6 +171,7 @@ class DepthwiseConv2d(Op):
             arguments.update(
                 input_quant=(0.5, pick((0, 100))), weight_quant=(scale, pick((0, 7))), output_quant=(0.25, 9)
             )
+            arguments["rounding"] = pick(ROUNDINGS)
         return arguments
 
 
@@ -179,11 +193,15 @@ def _multiplier(problem: Problem) -> int:
     return Image.of(problem.output, layout).c // max(Image.of(problem.first_input, layout).c, 1)
 
 
+def _weight_axes(problem: Problem) -> str:
+    return "c_hw" if problem.params["layout"] == "NCHW" else "_hwc"
+
+
 def _views(problem: Problem) -> Views:
     axes = axes_of(problem)
     views = {
         "x": View.of("x", problem.inputs["x"], axes),
-        "weights": View.of("weights", problem.inputs["weights"], "c_hw" if axes[1] == "c" else "_hwc"),
+        "weights": View.of("weights", problem.inputs["weights"], _weight_axes(problem)),
     }
     for name, zero_point in zip(views, problem.params.get("zero_points", ()), strict=False):
         views[name] = replace(views[name], zero_point=zero_point, fill=zero_point % 256)
@@ -293,6 +311,45 @@ class DepthwiseTiles(Tiled):
         views = _views(problem)
         views.update({name: features.as_configured(views[name], config) for name in ("x", "weights")})
         return Tiling(template, views, grid, width, context, ("n", "c") if planar and multiplier == 1 else ())
+
+
+class IntegerDepthwise(Algorithm):
+    """The same tiles, on weights from which their zero points have been taken, once if they are constant.
+
+    With `floats` the sums are made in f32, which is exact for a short window, and is what a CPU multiplies fastest.
+    """
+
+    name = "direct"
+    _MOST_FLOAT_TAPS = 2**24 // 255**2
+
+    def __init__(self, weight_axes: str) -> None:
+        self._weight_axes = weight_axes
+
+    def space(self, problem: Problem, device: DeviceInfo) -> Space | None:
+        if (tiles := DepthwiseTiles().space(problem, device)) is None:
+            return None
+        floats = [0, 1] if Window.of(problem).taps <= self._MOST_FLOAT_TAPS else [0]
+        preferred = {**tiles.preferred, "floats": int(not knobs.lockstep(device))}
+        return Space({**tiles.knobs, "floats": floats}, preferred, tiles.allows)
+
+    def plan(self, problem: Problem, device: DeviceInfo, config: Config) -> Plan:
+        steps, tiling = Steps(problem, device), DepthwiseTiles().tiling(problem, config)
+        dtype, views = F32 if config["floats"] else S32, dict(tiling.views)
+        views["x"] = replace(views["x"], zero=views.get(INPUT_ZERO), as_float=dtype == F32)
+        views["weights"] = self._centred(steps, views.get(WEIGHT_ZERO), dtype)
+        [expression] = substituted([problem.epilogue.expression], {RESULT: cast(load(RESULT, dtype), S32)})
+        steps.run("", replace(tiling, views=views), config["local_size"], Epilogue(expression))
+        return steps.plan()
+
+    def _centred(self, steps: Steps, zero: View | None, dtype: DType) -> View:
+        weights = View.of("weights", steps.problem.inputs["weights"], self._weight_axes)
+        axes = {name: weights.axes[name].extent for name in ("chw" if self._weight_axes == "c_hw" else "hwc")}
+        varies = zero is not None and not steps.is_constant(zero)
+        centred = steps.temporary("centred_weights", axes, dtype, None if varies else weights)
+        value = load(RESULT, S32) - load(WEIGHT_ZERO, S32) if zero else load(RESULT, S32)
+        views = {"x": weights, OUTPUT: centred, **({WEIGHT_ZERO: zero} if zero else {})}
+        steps.run("centre", Tiling("ops/convert.jinja", views, Grid(axes), 1), epilogue=Epilogue(cast(value, dtype)))
+        return centred
 
 
 def _row_step(window: Window) -> int:

@@ -1,20 +1,22 @@
 """Max and average pooling."""
 
-import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernwright.algorithms import knobs
+from kernwright.algorithms.buffers import sampling_views
 from kernwright.algorithms.tiling import Staged, Tiled, Tiling
 from kernwright.codegen.access import Lanes
 from kernwright.codegen.dialect import ceil_div
 from kernwright.codegen.grid import Grid
-from kernwright.codegen.view import View, Views
+from kernwright.codegen.view import Views
 from kernwright.core.device_info import DeviceInfo
-from kernwright.core.dtypes import FLOATS, HostArray
+from kernwright.core.dtypes import FLOATS, QUANTIZED, HostArray
 from kernwright.core.errors import invalid
+from kernwright.core.functions import limit
 from kernwright.core.problem import OUTPUT, Algorithm, Op, Pick, Problem
 from kernwright.core.sampling import random_array
 from kernwright.core.space import Config, Space
@@ -47,8 +49,8 @@ class Pool2d(Op):
         layout: Any = "NCHW",
     ) -> Problem:
         image, layout = checked_image(x, layout)
-        check_dtype("x", x, FLOATS)
         kind, ceil_mode = choice("kind", kind, _KINDS), flag("ceil_mode", ceil_mode)
+        check_dtype("x", x, (*FLOATS, *QUANTIZED) if kind == "max" else FLOATS)
         window = Window.parsed(image, pair("kernel", kernel), stride, dilation, padding)
         sizes = [_output_size(window, image[2 + axis], axis, ceil_mode) for axis in (0, 1)]
         counted = flag("count_padding", count_padding) and kind == "average" and any(window.padding)
@@ -75,7 +77,8 @@ class Pool2d(Op):
             return result
 
         if params["kind"] == "max":
-            return by_images(problem, lambda images: pooled(x[images].astype(np.float32), wide, np.maximum, -np.inf))
+            lowest = limit(x.dtype, lowest=True)
+            return by_images(problem, lambda images: pooled(x[images].astype(np.float32), wide, np.maximum, lowest))
         if params["count_padding"]:
             ones = np.ones((1, 1, x.shape[2] + top + bottom, x.shape[3] + left + right))
             counts = pooled(ones, window._replace(padding=overhang), np.add, 0)
@@ -86,7 +89,8 @@ class Pool2d(Op):
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
         tiles, output = PoolTiles(), Image.of(problem.output, problem.params["layout"])
         staged = Staged(tiles, {"vector_width": 1, "columns": 1, "rows": 4})
-        narrow = min(knobs.aligned_width(view, "w") for view in _views(problem).values()) * problem.output.itemsize < 8
+        views = _views(problem)
+        narrow = min(knobs.aligned_width(views[name], "w") for name in ("x", OUTPUT)) * problem.output.itemsize < 8
         large = problem.first_input.size > 16 * knobs.enough_items(device)
         return (staged, tiles) if narrow and large and output.w <= 32 else (tiles, staged)
 
@@ -101,16 +105,18 @@ class Pool2d(Op):
 
     def tuning_inputs(self, problem: Problem, rng: np.random.Generator) -> dict[str, HostArray]:
         # Mostly negative, so that padding which reads as 0 shows in a maximum, and an average does not cancel.
-        return {"x": random_array(problem.first_input, rng, -1, 0.25)}
+        ends = (-1, 0.25) if problem.output.dtype in FLOATS else (-128, 32)
+        return {"x": random_array(problem.first_input, rng, *ends)}
 
     def example(self, pick: Pick) -> dict[str, Any]:
         kernel, dilation = pick(((3, 3), (3, 3), (2, 2), (1, 1), (2, 4), (9, 7))), pick((1, 1, 1, 2))
         image = Image(pick((1, 2)), pick(EDGES), pick(EDGES[:9]), pick(EDGES))
         fits = image.h >= dilation * kernel[0] and image.w >= dilation * kernel[1]
+        kind = pick(_KINDS)
         return {
-            **example_image(pick, pick(FLOATS), image),
+            **example_image(pick, pick((*FLOATS, *QUANTIZED) if kind == "max" else FLOATS), image),
             "kernel": kernel,
-            "kind": pick(_KINDS),
+            "kind": kind,
             "stride": pick((2, 2, 1, (1, 3))),
             "padding": pick((1, 0, (0, 1, 2, 0), "same")) if fits else "same",
             "dilation": dilation,
@@ -134,12 +140,11 @@ def _output_size(window: Window, size: int, axis: int, ceil_mode: bool) -> int:
 
 
 def _views(problem: Problem) -> Views:
-    axes = axes_of(problem)
-    x = View.of("x", problem.first_input, axes)
-    return {
-        "x": x.filled(-math.inf) if problem.params["kind"] == "max" else x,
-        OUTPUT: View.of(OUTPUT, problem.output, axes),
-    }
+    views = sampling_views(problem, axes_of(problem))
+    if problem.params["kind"] == "average":
+        return views
+    x = views["x"]
+    return {"x": x.filled(limit(x.dtype, lowest=True)), OUTPUT: replace(views[OUTPUT], as_float=x.as_float)}
 
 
 class _Counted(NamedTuple):

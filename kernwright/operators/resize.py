@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kernwright.algorithms import knobs
-from kernwright.algorithms.buffers import buffers_of
+from kernwright.algorithms.buffers import buffers_of, sampling_views
 from kernwright.algorithms.movement import EXAMPLE_TYPES
 from kernwright.algorithms.tiling import Tiled, Tiling
 from kernwright.codegen.access import Lanes
@@ -225,9 +225,10 @@ class ResizeTiles(Tiled):
                 self._tables[axis] = Buffer(f"{axis}_table", "table", TensorSpec(entries.shape, S32), values)
 
     def _views(self, problem: Problem) -> Views:
+        if problem.params["mode"] == "linear":
+            return sampling_views(problem, axes_of(problem))
         specs = {"x": problem.first_input, OUTPUT: problem.output}
-        views = {name: View.of(name, spec, axes_of(problem)) for name, spec in specs.items()}
-        return views if problem.params["mode"] == "linear" else {name: view.as_bits() for name, view in views.items()}
+        return {name: View.of(name, spec, axes_of(problem)).as_bits() for name, spec in specs.items()}
 
     def tile_space(self, problem: Problem, device: DeviceInfo) -> Space:
         target, along = self._views(problem)[OUTPUT], axes_of(problem)[-1]

@@ -66,7 +66,7 @@ def pairs_of(dtype):
 @pytest.mark.parametrize("dtype", [F32, BOOL, *INTEGERS], ids=str)
 def test_functions(device, dtype):
     # Remainders of floats and large whole powers have tests of their own: GLSL has no exact form of them.
-    apart = ("fmod", "mod") if dtype == F32 else ("pow",)
+    apart = ("fmod", "mod") if dtype == F32 else ("pow", "rescale")
     operands = [load(name, dtype) for name in "abb"]
     taken = {name: own for name, own in FUNCTIONS.items() if dtype.kind in own.kinds and name not in apart}
     check(device, [apply(name, *operands[: own.arity]) for name, own in taken.items()], pairs_of(dtype))
@@ -74,6 +74,22 @@ def test_functions(device, dtype):
 
 def test_clamps_between_any_bounds(device):
     check(device, [apply("clamp", load("a"), *own) for own in ((load("b"), 2.0), (-1.0, load("b")))], pairs_of(F32))
+
+
+def test_exact_quotients_round_ties_as_ieee_does(device):
+    """Quotients at, and a rounding away from, each half that an 8-bit value can have."""
+    scales = np.random.default_rng(0).uniform(0.001, 3, (64, 1, 1)).astype(F32)
+    ties = (np.arange(-256, 256, dtype=F32)[:, None] + 0.5) * scales
+    a = np.concatenate([np.nextafter(ties, F32.type(-np.inf)), ties, np.nextafter(ties, F32.type(np.inf))], 2)
+    steps = cast(apply("round", apply("exact_div", load("a"), load("b"))), np.dtype("i4"))
+    check(device, [steps], {"a": a.ravel(), "b": np.broadcast_to(scales, a.shape).ravel()})
+
+
+def test_rescaling(device):
+    rng = np.random.default_rng(0)
+    ranges = {"a": (-(2**20), 2**20), "b": (2**30, 2**31), "c": (-31, 10)}
+    arrays = {name: rng.integers(*ends, 4096, np.int32) for name, ends in ranges.items()}
+    check(device, [apply("rescale", *(load(name, np.dtype("i4")) for name in arrays))], arrays)
 
 
 def test_remainders_of_floats(device):

@@ -17,7 +17,7 @@ from kernwright.codegen.index import Index, unflattened
 from kernwright.codegen.names import Names
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo, Feature
-from kernwright.core.dtypes import F16, F32
+from kernwright.core.dtypes import F16, F32, U32
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
 
@@ -193,6 +193,9 @@ class LocalBlocks(Method):
             prefetched = depth * (height + width) / (warps * WARP)
             if not fits or warps > 8 or rows * columns > 128 or prefetched > 48 or rows * columns * depth > 2048:
                 return None
+            # Plain integers take four multiplications for each word, and registers for the unpacked bytes.
+            if product.dot and (rows * columns > 64 or rows * columns * depth > 1024):
+                return None
             if self._pipelined and (rows < max(columns, 8) or columns < 8 or product.sizes[3] < 256 * config["splits"]):
                 return None
             rate = 128 / (
@@ -226,7 +229,7 @@ class LocalBlocks(Method):
             context = {
                 **config,
                 "blocking": blocking,
-                "scalar": "half" if "half" in config else "float",
+                "scalar": "half" if "half" in config else "uint" if part.dot else "float",
                 "pipelined": self._pipelined,
                 "warp": {"rows": _WARP_ROWS, "columns": _WARP_COLUMNS, "size": WARP},
                 "blocks": {name: _local_block(name, feed, stages) for name, feed in (("left", left), ("right", right))},
@@ -245,5 +248,5 @@ def _local_block(name: str, feed: Feed, stages: int) -> View:
     """A block that is transposed on its way in gets longer lines, which spreads its stores over the banks."""
     line = feed.size + 4 * feed.along_depth
     half = feed.operand.view.half
-    spec = TensorSpec((stages, feed.depth, line), F16 if half else F32)
+    spec = TensorSpec((stages, feed.depth, line), F16 if half else U32 if feed.product.dot else F32)
     return replace(View.of(f"{name}_block", spec, ("stage", "k", "i")), local=True, half=half)

@@ -6,12 +6,16 @@ y[batches, rows, columns] is the sum over the depth of left[batches, rows, depth
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from kernwright.algorithms import knobs
+from kernwright.algorithms.matmul.dot import Dot
 from kernwright.algorithms.movement import offsets, same_point
-from kernwright.codegen.access import Offset, Point
+from kernwright.codegen.access import Cursor, Host, Offset, Point
+from kernwright.codegen.dialect import Dialect
 from kernwright.codegen.index import Index
 from kernwright.codegen.view import View, Views
+from kernwright.core.dtypes import F32, S32, DType
 from kernwright.core.epilogue import Epilogue
 
 Axes = Mapping[str, int]
@@ -22,6 +26,11 @@ class Operand:
     view: View
     #: From the product's axes to the view's. It is affine, apart from finding a panel.
     at: Callable[[Point], Point] = same_point
+    #: Gives the elements of a view that is not in memory as such, by a cursor's `load`. Only `LocalBlocks` can use it.
+    decoder: Callable[[Host, Point], Any] | None = None
+
+    def cursor(self, host: Host, point: Point) -> Any:
+        return self.decoder(host, point) if self.decoder else Cursor(host, self.view, point)
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,12 @@ class Product:
     epilogue: Epilogue
     #: Products, and short runs of their sums, may be computed in half precision.
     allows_half: bool = False
+    #: For 8-bit operands, whose elements are then words of four steps of the depth.
+    dot: Dot | None = None
+
+    @property
+    def sum_type(self) -> DType:
+        return S32 if self.dot else F32
 
     @property
     def row_axis(self) -> str:
@@ -66,9 +81,14 @@ class Product:
     def corner(self) -> dict[str, Offset]:
         return dict.fromkeys([*self.batches, *self.rows, *self.columns, *self.depth], 0)
 
+    def step(self, dialect: Dialect, total: str, left: str, right: str, width: int) -> str:
+        """The statement that adds one left element times a vector of right ones to a vector of sums."""
+        return self.dot.add(dialect, total, left, right, width) if self.dot else f"{total} += {left} * {right};"
+
     def transposed(self) -> "Product":
         """The same sums, with rows and columns changing places."""
-        return replace(self, rows=self.columns, columns=self.rows, left=self.right, right=self.left)
+        dot = self.dot and Dot(self.dot.right_is_signed, self.dot.left_is_signed, self.dot.instruction)
+        return replace(self, rows=self.columns, columns=self.rows, left=self.right, right=self.left, dot=dot)
 
     def with_views(self, left: View, right: View) -> "Product":
         return replace(self, left=replace(self.left, view=left), right=replace(self.right, view=right))

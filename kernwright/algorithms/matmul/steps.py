@@ -16,7 +16,6 @@ from kernwright.codegen.grid import Grid
 from kernwright.codegen.kernel import KernelSpec, render
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo
-from kernwright.core.dtypes import F32
 from kernwright.core.epilogue import Epilogue
 from kernwright.core.plan import Buffer, Launch, Plan
 from kernwright.core.problem import OUTPUT, Problem
@@ -28,13 +27,21 @@ class Steps:
         self.problem, self.device = problem, device
         self.buffers: list[Buffer] = []
         self.launches: list[Launch] = []
-        self._constants = set(problem.constants)
+        self._constants = {*problem.constants, *problem.tables}
+        self._stage = ""
 
     def plan(self) -> Plan:
         return Plan(buffers_of(self.problem, *self.buffers), tuple(self.launches))
 
     def is_constant(self, view: View) -> bool:
         return view.name in self._constants
+
+    @contextlib.contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Keeps the kernels and the partial sums of a further product apart from those of the main one."""
+        self._stage = name
+        yield
+        self._stage = ""
 
     def temporary(self, name: str, axes: Axes, dtype: Any, source: View | None = None) -> View:
         """A dense buffer. One that is made from a constant `source` alone is constant too, and is written once."""
@@ -47,7 +54,7 @@ class Steps:
     def run(self, stage: str, tiling: Tiling, local_size: int | None = None, epilogue: Epilogue | None = None) -> None:
         target = tiling.views[OUTPUT].name
         aliased = aliased_inputs(self.problem) if target == OUTPUT else ()
-        name = "_".join(filter(None, (self.problem.op.name, stage)))
+        name = "_".join(filter(None, (self.problem.op.name, self._stage, stage)))
         self.launches.append(tiling.launch(name, self.device, local_size, epilogue, aliased, target in self._constants))
 
     def run_groups(
@@ -124,14 +131,15 @@ class Steps:
         part = round_up(ceil_div(product.depth[axis], splits), granule)
         splits = ceil_div(product.depth[axis], part)
         kept = {**product.batches, **product.rows, **product.columns}
-        partial = self.temporary("partial", {"split": splits, **kept}, F32)
+        partial = self.temporary(f"{self._stage}_partial".lstrip("_"), {"split": splits, **kept}, product.sum_type)
 
         def in_part(operand: Operand) -> Operand:
-            return Operand(operand.view, lambda at: operand.at({**at, axis: at["split"] * part + at[axis]}))
+            return replace(operand, at=lambda at: operand.at({**at, axis: at["split"] * part + at[axis]}))
 
         batches, depth = {"split": splits, **product.batches}, {**product.depth, axis: part}
         left, right = in_part(product.left), in_part(product.right)
-        yield Product(batches, product.rows, product.columns, depth, left, right, {OUTPUT: partial}, Epilogue())
+        parts = Product(batches, product.rows, product.columns, depth, left, right, {OUTPUT: partial}, Epilogue())
+        yield replace(parts, dot=product.dot)
 
         along = product.column_axis
         width = knobs.preferred_width(self.device, partial, along)

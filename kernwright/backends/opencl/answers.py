@@ -3,6 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
@@ -17,7 +18,15 @@ _LONGEST_UNKNOWN_ANSWER = 256
 
 
 def described(device: cl.Device) -> DeviceInfo:
-    return describe(functools.partial(_ask, device), functools.partial(_builds, device))
+    return describe(functools.partial(_ask, device), functools.partial(_builds, device), _cpu_flags())
+
+
+def _cpu_flags() -> list[str]:
+    try:
+        with Path("/proc/cpuinfo").open() as lines:
+            return next((line for line in lines if line.startswith("flags")), "").split()
+    except OSError:
+        return []
 
 
 def _ask(device: cl.Device, questions: Iterable[Question]) -> Answers:

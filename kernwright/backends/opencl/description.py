@@ -1,7 +1,7 @@
 """What an OpenCL device says of itself."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from kernwright.backends.opencl import ptx
@@ -28,8 +28,8 @@ _CPU, _GPU, _DEDICATED_LOCAL_MEMORY = 0x2, 0x4, 1
 _USUAL_SUBGROUP_SIZE, _WARP = 16, 32
 
 
-def describe(ask: Ask, builds: Callable[[str], bool]) -> DeviceInfo:
-    """`builds` says whether the device's compiler takes a source."""
+def describe(ask: Ask, builds: Callable[[str], bool], cpu_flags: Collection[str] = ()) -> DeviceInfo:
+    """`builds` says whether the device's compiler takes a source. `cpu_flags` are Linux's, on the device's machine."""
     answers = ask(_QUESTIONS)
     info = _info(answers)
     # Only a compiler that has NVIDIA's options can have its assembler, so no other device pays for the probe.
@@ -37,6 +37,10 @@ def describe(ask: Ask, builds: Callable[[str], bool]) -> DeviceInfo:
         more = [str(Feature.PTX_MMA), str(Feature.SUBGROUP_ARITHMETIC)]
         more += [str(Feature.PTX_WGMMA)] * ptx.takes("wgmma", info, builds)
         info = replace(info, features=(*info.features, *more), subgroup_size=_WARP)
+    # PoCL runs on the machine's own processor, but its compiler may be too old to know what that can do.
+    is_wide_pocl = info.native_vector_width == 16 and "PoCL" in answers.text(VERSION)
+    if is_wide_pocl and "avx512_vnni" in cpu_flags and ptx.takes("vnni", info, builds):
+        info = replace(info, features=(*info.features, str(Feature.X86_VNNI)))
     return usable(info)
 
 

@@ -1,14 +1,19 @@
-"""8-bit arithmetic as TensorFlow Lite's reference kernels define it."""
+"""Scales and zero points, and the two ways from an int32 sum to 8 bits: TensorFlow Lite's and ONNX's."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernwright.core.dtypes import DType, HostArray
+from kernwright.core.dtypes import F32, S32, DType, HostArray
 from kernwright.core.epilogue import Activation, Requantization
 from kernwright.core.errors import invalid
+from kernwright.core.expression import Expr, Operand, apply, cast, constant, load
+from kernwright.core.functions import rescale
 from kernwright.operators.common.arguments import plain, real
+
+ROUNDINGS = ("tflite", "onnx")
 
 
 class Quantization(NamedTuple):
@@ -34,8 +39,53 @@ def parse_quantization(argument: str, value: Any, dtype: DType, channels: int = 
     return Quantization(scales or (1.0,), int(zero_points[0]))
 
 
+def unpacked(data: HostArray, bits: int) -> HostArray:
+    """Bytes as the values that they hold along the last axis, the low half first."""
+    return data if bits == 8 else np.stack([data & 15, data >> 4], -1).reshape(*data.shape[:-1], 2 * data.shape[-1])
+
+
+def packed(values: HostArray, bits: int) -> HostArray:
+    """The reverse. An odd number of values gets a zero at its end."""
+    if bits == 8:
+        return values
+    even = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, values.shape[-1] % 2)])
+    return np.asarray(even[..., ::2] | even[..., 1::2] << 4)
+
+
+def saturated(steps: Expr, zero: Operand, dtype: DType, low: Expr | None = None, high: Expr | None = None) -> Expr:
+    """ONNX's rounding of a float that counts steps of the scale: ties go to even, and then the zero point is added."""
+    limits = np.iinfo(dtype)
+    return cast(apply("clamp", apply("round", steps) + zero, low or limits.min, high or limits.max), dtype)
+
+
+def requantized(
+    total: Expr, quants: Sequence[Quantization], activation: Activation | None, dtype: DType, rounding: str
+) -> tuple[Expr, dict[str, HostArray]]:
+    """Takes a sum to 8 bits, with every number in a table. `quants` are the input's, the weights' and the output's."""
+    x, weights, y = quants
+    steps = requantization(x, weights, y, activation, dtype, 0, rounding)
+    kind, bounds = F32 if rounding == "onnx" else S32, {"lowest": steps.low, "highest": steps.high}
+    numbers = {"output_zero": y.zero_point, **(bounds if activation else {})}
+    tables = {name: np.array([number], kind) for name, number in numbers.items()}
+    zero = load("output_zero", kind)
+    low, high = (load(name, kind) if activation else constant(bound, kind) for name, bound in bounds.items())
+    if rounding == "onnx":
+        tables["multipliers"] = np.float32(x.scales[0]) * np.array(weights.scales, F32) / np.float32(y.scales[0])
+        return saturated(cast(total, F32) * load("multipliers"), zero, dtype, low, high), tables
+    for name, values in (("multipliers", steps.multipliers), ("shifts", steps.shifts)):
+        tables[name] = np.resize(np.array(values, S32), len(weights.scales))
+    scaled = apply("rescale", total, load("multipliers", S32), load("shifts", S32))
+    return cast(apply("min", apply("max", scaled, low - zero), high - zero) + zero, dtype), tables
+
+
 def requantization(
-    x: Quantization, weights: Quantization, y: Quantization, activation: Activation | None, dtype: DType, axis: int
+    x: Quantization,
+    weights: Quantization,
+    y: Quantization,
+    activation: Activation | None,
+    dtype: DType,
+    axis: int,
+    rounding: str = "tflite",
 ) -> Requantization:
     if activation and activation.kind != "clamp":
         raise invalid(
@@ -50,7 +100,8 @@ def requantization(
             return unbounded
         with np.errstate(over="ignore"):
             steps = float(np.clip(np.float32(bound) / np.float32(y.scales[0]), -512, 512))
-        return min(max(y.zero_point + _round_half_away(steps), limits.min), limits.max)
+        whole = round(steps) if rounding == "onnx" else _round_half_away(steps)
+        return min(max(y.zero_point + whole, limits.min), limits.max)
 
     bounds = activation or Activation("clamp")
     low, high = quantized(bounds.low, limits.min), quantized(bounds.high, limits.max)
@@ -73,12 +124,6 @@ def _fixed_point(multiplier: float) -> tuple[int, int]:
 
 
 def requantize(sums: HostArray, steps: Requantization) -> HostArray:
-    """The reference, on NCHW sums. A left shift that would overflow 32 bits saturates."""
+    """The reference, on NCHW sums."""
     multipliers, shifts = (np.array(table, np.int64)[:, None, None] for table in (steps.multipliers, steps.shifts))
-    shifted = np.clip(sums.astype(np.int64) << np.maximum(shifts, 0), -(2**31), 2**31 - 1)
-    product = shifted * multipliers
-    nudged = product + np.where(product >= 0, 2**30, 1 - 2**30)
-    high = np.sign(nudged) * (np.abs(nudged) >> 31)
-    right = np.maximum(-shifts, 0)
-    rounded = np.sign(high) * ((np.abs(high) + (1 << right >> 1)) >> right)
-    return np.asarray(np.clip(rounded + steps.zero_point, steps.low, steps.high))
+    return np.asarray(np.clip(rescale(sums, multipliers, shifts) + steps.zero_point, steps.low, steps.high))

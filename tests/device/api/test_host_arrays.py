@@ -82,7 +82,8 @@ def test_an_out_that_overlaps_an_input_is_refused(name):
     operator, tensors, params = sample(name)
     output, memory = kernwright.describe(operator, *tensors, **params).output, np.ones(1000, np.float32)
     for position, (argument, shape) in enumerate(CALLS[name][0].items()):
-        given = [*tensors[:position], memory[1 : 1 + np.prod(shape)].reshape(shape), *tensors[position + 1 :]]
+        inside = memory.view(tensors[position].dtype)[1 : 1 + np.prod(shape)].reshape(shape)
+        given = [*tensors[:position], inside, *tensors[position + 1 :]]
         with pytest.raises(InvalidArgumentError, match=f"out overlaps {argument} "):
             operator(*given, **params, out=memory[: output.size].reshape(output.shape))
     assert (memory == 1).all()

@@ -9,7 +9,7 @@ import pytest
 import kernwright
 from kernwright import TensorSpec, ops
 from kernwright.api.describing import op_of, signature_of
-from tests.calls import CALLS
+from tests.calls import BYTES, CALLS
 
 NAN, INF = float("nan"), float("inf")
 _SIZES = [0, -1, 1.5, 2.0, True, None, "two", (), (1, 0), (1, 1, 1), (1.0, 1), {}, 2**70, np.ones(2)]
@@ -26,7 +26,8 @@ BAD_VALUES = {
     **dict.fromkeys(("exclude_outside", "antialias", "causal"), _FLAGS),
     **dict.fromkeys(("scaled", "trans_a", "trans_b", "ceil_mode", "count_padding", "keepdims"), _FLAGS),
     **dict.fromkeys(("layout", "order", "kind", "function", "mode", "coordinates", "rounding"), _WORDS),
-    **{name: [(0.5, 0)] for name in ("input_quant", "weight_quant", "output_quant")},
+    **{name: [(0.5, 0)] for name in ("input_quant", "weight_quant", "output_quant", "a_quant", "b_quant")},
+    "bits": [*_SIZES, 2, 5, 16],
     "arithmetic": _WORDS,
     "output_padding": [-1, 0.5, None, "one", (), (0, 0, 0), (0, -1), 2**70],
     "epsilon": [*_REALS, -1e-5],
@@ -42,7 +43,7 @@ BAD_VALUES = {
 }
 _ANY_RANK = ("elementwise", "reduce_mean", "softmax", "transpose", "slice", "pad", "cast")
 #: Tensors that broadcast, or that have any number of leading axes.
-_SEVERAL_RANKS = (("gemm", "c"), ("attention", "mask"), ("layer_norm", "x"), ("rms_norm", "x"))
+_SEVERAL_RANKS = (("gemm", "c"), ("gemm_nbits", "a"), ("attention", "mask"), ("layer_norm", "x"), ("rms_norm", "x"))
 TENSORS = [(name, tensor) for name in CALLS for tensor in CALLS[name][0]]
 PARAMETERS = [
     (name, parameter.name)
@@ -54,7 +55,7 @@ PARAMETERS = [
 
 def describe(name, **changes):
     shapes, params = CALLS[name]
-    specs = {tensor: TensorSpec(shape) for tensor, shape in shapes.items()}
+    specs = {tensor: TensorSpec(shape, "u8" if (name, tensor) in BYTES else "f32") for tensor, shape in shapes.items()}
     return kernwright.describe(getattr(ops, name), **{**specs, **params, **changes})
 
 
@@ -95,7 +96,7 @@ def test_a_wrong_rank(name, tensor):
 
 @pytest.mark.parametrize(("name", "tensor"), TENSORS)
 def test_a_wrong_type(name, tensor):
-    computes = name in ("depthwise_conv2d", "lrn", "batch_norm", "gemm", "conv2d")
+    computes = name in ("depthwise_conv2d", "lrn", "batch_norm", "gemm", "gemm_nbits", "conv2d")
     computes |= name in ("pool2d", "elementwise", "reduce_mean", "softmax", "cast")
     computes |= name in ("layer_norm", "rms_norm", "group_norm", "attention", "conv_transpose2d") and tensor != "mask"
     for dtype in ("complex128", "float64", "int64", "bool", "complex64") if computes else ("complex128",):
