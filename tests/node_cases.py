@@ -23,7 +23,6 @@ REFUSED = {
     "three axes of space": r"convtranspose_3d|gridsample_volumetric",
     "a region of interest": r"resize_tf_crop",
     "a scatter that averages": r"scatter.*_mean",
-    "pooling of integers": r"pool.*uint8",
     "float64": r"to_DOUBLE",
 }
 #: Cases that are not run, by the reason.

@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernwright.core.dtypes import F16, HostArray
+from kernwright.core.dtypes import F16, QUANTIZED, HostArray
 from kernwright.core.errors import KernwrightError
 from kernwright.graph.inspection import layer_results
 from kernwright.graph.model import Model
+from kernwright.graph.passes.quantization import is_quantized
 
 # As shares of a tensor's range. Rounding to f16 after every layer adds up over a network.
 _TOLERANCE, _HALF_TOLERANCE = 1e-4, 2e-2
+# A near tie that is rounded the other way moves a value by a whole step, and that moves more of them in the next layer.
+_QUANTIZED_TOLERANCE = 5e-2
 
 
 class Verdict(NamedTuple):
@@ -34,8 +37,16 @@ class Verdict(NamedTuple):
 
 def tolerance_of(model: Model) -> float:
     problems = [layer.step.problem for layer in model._loaded.program.layers]
+    if _is_quantized(model):
+        return _QUANTIZED_TOLERANCE
     halves = any(spec.dtype == F16 for problem in problems for spec in (*problem.inputs.values(), problem.output))
     return _HALF_TOLERANCE if halves else _TOLERANCE
+
+
+def _is_quantized(model: Model) -> bool:
+    """Whether it rounds values to a scale's steps as it runs. Quantized weights alone are as exact as any others."""
+    nodes = (layer.step.node for layer in model._loaded.program.layers)
+    return any(is_quantized(node) for node in nodes if node)
 
 
 def named_outputs(model: Model, inputs: Mapping[str, HostArray]) -> dict[str, HostArray]:
@@ -44,18 +55,22 @@ def named_outputs(model: Model, inputs: Mapping[str, HostArray]) -> dict[str, Ho
 
 def check(model: Model, path: Path, inputs: Mapping[str, HostArray]) -> Verdict:
     names = {tensor.name for layer in model._loaded.program.layers for tensor in layer.step.results}
-    expected, tolerance = reference(path, inputs, names | set(model.outputs)), tolerance_of(model)
-    # Integers within may differ on a near tie without harm, and a length that depends on the data is padded here.
+    quantized, tolerance = _is_quantized(model), tolerance_of(model)
+    expected = reference(path, inputs, names | set(model.outputs), optimized=not quantized)
+    # Indices within may differ on a near tie without harm, and a length that depends on the data is padded here.
     layers = [
         (layer.step.name, error_of(got, expected[tensor.name]))
         for layer, tensor, got in layer_results(model, inputs)
-        if tensor.name in expected and got.dtype.kind == "f" and got.size == expected[tensor.name].size
+        if tensor.name in expected and got.size == expected[tensor.name].size
+        if got.dtype.kind == "f" or (quantized and got.dtype in QUANTIZED and got.size > 1)
     ]
     errors = {name: error_of(got, expected[name]) for name, got in named_outputs(model, inputs).items()}
     return Verdict(tolerance, errors, next((layer for layer in layers if layer[1] > tolerance), None))
 
 
-def reference(path: Path, inputs: Mapping[str, HostArray], inner: Collection[str] = ()) -> dict[str, HostArray]:
+def reference(
+    path: Path, inputs: Mapping[str, HostArray], inner: Collection[str] = (), optimized: bool = True
+) -> dict[str, HostArray]:
     """onnxruntime's values of the outputs, and of those `inner` tensors that the model has."""
     if find_spec("onnxruntime") is None:
         raise KernwrightError("checking a model needs onnxruntime: pip install onnxruntime")
@@ -64,6 +79,9 @@ def reference(path: Path, inputs: Mapping[str, HostArray], inner: Collection[str
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
+    if not optimized:
+        # The integer kernels that it would put in place of a model's own nodes saturate on some processors.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         proto = onnx.load(path, format="protobuf")
         made = {name for node in proto.graph.node for name in node.output if name and name in inner}

@@ -135,7 +135,7 @@ class Call(Node):
 
     @property
     def has_epilogue(self) -> bool:
-        return self.epilogue is not load(RESULT)
+        return bool(self.epilogue.operands)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from kernwright.graph.passes.layouts import remembered
 from kernwright.graph.passes.lowering import lower
 from kernwright.graph.passes.merging import merge_products
 from kernwright.graph.passes.precision import with_precision
+from kernwright.graph.passes.quantization import with_own_dequantizations, with_parameters
 from kernwright.graph.passes.tables import with_tables
 from kernwright.graph.passes.wishes import takes_layout
 from kernwright.operators.common.arguments import choice
@@ -47,7 +48,8 @@ class Options:
 class Network:
     def __init__(self, graph: Graph, options: Options | None = None) -> None:
         options = options or Options()
-        fused = merge_products(fuse(fold(find_attention(with_tables(graph)), options.dtype)))
+        folded = fold(find_attention(with_tables(graph)), options.dtype)
+        fused = with_parameters(merge_products(fuse(with_own_dequantizations(folded))))
         self.graph = with_precision(fused, options.dtype, options.keep_f32, options.arithmetic)
         layouts: Sequence[str] = LAYOUTS if any(map(takes_layout, self.graph.nodes)) else LAYOUTS[:1]
         #: By layout: all that the network may run in.

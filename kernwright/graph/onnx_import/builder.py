@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernwright.core.dtypes import F32, DType
+from kernwright.core.epilogue import RESULT
 from kernwright.core.errors import UnsupportedError, invalid
 from kernwright.core.expression import Expr, constant, evaluate, load, loads_of, rewritten
 from kernwright.core.problem import Op
@@ -16,6 +17,7 @@ from kernwright.core.tensor import TensorSpec
 from kernwright.graph.computes import Operands, compute_node, copy_node, row_map
 from kernwright.graph.index_map import IndexMap, certain
 from kernwright.graph.ir import Call, Concat, Node, Tensor, Value
+from kernwright.graph.onnx_import.converters import Quantized
 from kernwright.graph.onnx_import.model import OnnxGraph, OnnxNode
 from kernwright.operators import ALL_OPERATORS
 
@@ -36,6 +38,10 @@ class Builder:
         self.opset = model.opset
         self.step: OnnxNode
         self.nodes: list[Node] = []
+        #: What float tensors were dequantized from. A reader that can use the integers leaves the floats unread.
+        self.dequantized: dict[Tensor, Quantized] = {}
+        #: For matrices that were dequantized by blocks: the block, and the weights, scales and zero points by column.
+        self.blocked: dict[Tensor, tuple[int, Quantized]] = {}
         self._fresh: list[Tensor] = []
         self._made: dict[Hashable, tuple[Value, ...]] = {}
         self._widened: dict[Tensor, Value] = {}
@@ -97,7 +103,8 @@ class Builder:
 
         def node() -> Node:
             outputs = tuple(self._new(spec.shape, spec.dtype) for spec in specs)
-            return Call((self.step.name,), given, outputs, operator, params)
+            result = specs[0].dtype if operator.takes_epilogue else F32
+            return Call((self.step.name,), given, outputs, operator, params, load(RESULT, result))
 
         return self._once((operator, *given.items(), repr(params)), node)
 
@@ -114,6 +121,16 @@ class Builder:
         """
         shape = broadcast_shape(inputs)
         return self._compute(formula, inputs, axes, shape, dtype, exact)
+
+    def deferred(self, formula: Formula, *inputs: Value, dtype: DType) -> Value:
+        """As `map`, but of constants too it makes a node, which costs nothing if its result is never read."""
+        shape, operands = broadcast_shape(inputs), Operands()
+        result, y = formula(*(operands.load(x.expanded(shape)) for x in inputs)), self._new(shape, dtype)
+        self.nodes.append(self._compute_node(operands.values, y, result, (), False))
+        return y
+
+    def writer(self, x: Value) -> Node | None:
+        return next((node for node in reversed(self.nodes) if x.tensor in node.writes), None)
 
     def reduce(
         self, formula: Formula, *inputs: Value, axes: Sequence[int], keepdims: Any = True, exact: bool = False

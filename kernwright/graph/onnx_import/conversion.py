@@ -16,6 +16,7 @@ from kernwright.graph.onnx_import import (  # noqa: F401  They fill the table.
     constants,
     movement,
     norms,
+    qlinear,
     recurrent,
     resampling,
     windows,
@@ -28,7 +29,6 @@ from kernwright.graph.onnx_import.lengths import Extents, Operand, extents_after
 from kernwright.graph.onnx_import.model import Input, OnnxGraph, OnnxNode
 from kernwright.graph.onnx_import.settings import is_setting, needed_by_value
 
-_QUANTIZED = ("Quantize", "Dequantize", "QLinear", "QGemm", "ConvInteger", "MatMulInteger", "MatMulNBits")
 _FIRST_OPSET = 7
 _NAMES_SHOWN = 5
 _WAYS_OUT = (
@@ -175,8 +175,7 @@ class _Conversion:
 
     def _faults(self, step: OnnxNode, converter: Converter | None) -> Iterator[str]:
         if converter is None:
-            quantized = any(mark in step.op for mark in _QUANTIZED)
-            yield "quantized networks are not yet supported" if quantized else "the operator is not supported"
+            yield "the operator is not supported"
             return
         if step.op == "PRelu" and self.builder.opset < _FIRST_OPSET:
             yield f"it is supported from opset {_FIRST_OPSET}, before which its slope broadcast by another rule"

@@ -27,6 +27,18 @@ class Padded(NamedTuple):
     length: Value
 
 
+class Quantized(NamedTuple):
+    """The real numbers `(values - zero) * scale`. The other two broadcast to the shape of the values."""
+
+    values: Value
+    scale: Value
+    zero: Value | None = None
+
+    @property
+    def is_per_tensor(self) -> bool:
+        return self.scale.map.size == 1 and (self.zero is None or self.zero.map.size == 1)
+
+
 Converter = Callable[..., Value | Padded | Sequence[Value]]
 CONVERTERS: dict[str, Converter] = {}
 #: Their results are constants whatever the values of their inputs are.

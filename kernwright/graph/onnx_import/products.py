@@ -12,6 +12,7 @@ from kernwright.graph.index_map import IndexMap
 from kernwright.graph.ir import Value
 from kernwright.graph.onnx_import.builder import Builder
 from kernwright.graph.onnx_import.converters import converts
+from kernwright.graph.onnx_import.integer_products import integer_matmul, packed_matmul
 
 #: A product of constants with up to this many terms is folded.
 _MOST_FOLDED_TERMS = 2**22
@@ -29,6 +30,10 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
+    if alpha == beta == 1 and len(a.shape) == len(b.shape) == 2:
+        left, right = (x.permuted((1, 0)) if turned else x for x, turned in ((a, transA), (b, transB)))
+        if exact := integer_matmul(build, left, right, c):
+            return exact
     vector = len(a.shape) == 1 and not transA
     inputs = {"a": build.reshape(a, (1, *a.shape)) if vector else a, "b": b, "c": c if beta else None}
     y = build.call("gemm", inputs, alpha=alpha, beta=beta or 1.0, trans_a=bool(transA), trans_b=bool(transB))
@@ -37,6 +42,8 @@ def _gemm(
 
 @converts("MatMul")
 def matmul(build: Builder, a: Value, b: Value) -> Value:
+    if quantized := packed_matmul(build, a, b) or integer_matmul(build, a, b):
+        return quantized
     rows, columns = a.shape[-2:-1], b.shape[1:][-1:]
     if len(b.shape) == 1:
         b = build.reshape(b, (*b.shape, 1))

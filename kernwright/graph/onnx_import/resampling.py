@@ -9,6 +9,7 @@ from kernwright.core.errors import UnsupportedError, invalid
 from kernwright.graph.ir import Value
 from kernwright.graph.onnx_import.builder import Builder
 from kernwright.graph.onnx_import.converters import Fixed, checked_axes, converts, integers
+from kernwright.graph.onnx_import.scaling import sampled
 
 
 @converts("GridSample")
@@ -101,7 +102,7 @@ def _resample(build: Builder, x: Value, shape: list[int], scales: list[float] | 
     outer = moved.shape[: -len(plane)]
     planes = (*(outer if len(outer) == 2 else (1, math.prod(outer))), *(1, *moved.shape[len(outer) :])[-2:])
     own = (1.0, *(factors[axis] for axis in plane))[-2:] if scales else None
-    y = build.call("resize", {"x": build.reshape(moved, planes)}, size=(1, *size)[-2:], scales=own, **params)
+    y = sampled(build, "resize", build.reshape(moved, planes), size=(1, *size)[-2:], scales=own, **params)
     y = build.reshape(y, (*outer, *size)).permuted(np.argsort(order).tolist())
     rest = scales and [1.0 if axis in plane else factor for axis, factor in enumerate(factors)]
     return _resample(build, y, shape, rest, **params)

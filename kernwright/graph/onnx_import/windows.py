@@ -1,16 +1,18 @@
 """Convolution and pooling."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from kernwright.core.errors import invalid
+from kernwright.core.errors import UnsupportedError, invalid
 from kernwright.graph.ir import Value
 from kernwright.graph.onnx_import.builder import Builder
 from kernwright.graph.onnx_import.converters import Padded, converts, integers
+from kernwright.graph.onnx_import.integer_products import integer_conv
 from kernwright.graph.onnx_import.model import OnnxNode
+from kernwright.graph.onnx_import.scaling import sampled
 
-_AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 
 def spatial_rank(step: OnnxNode, values: Mapping[str, Value | Padded]) -> int:
@@ -71,18 +73,29 @@ def _conv(
     weights: Value,
     bias: Value | None = None,
     *,
-    auto_pad: _AutoPad = "NOTSET",
+    auto_pad: AutoPad = "NOTSET",
     dilations: Any = None,
     group: int = 1,
     kernel_shape: Any = None,
     pads: Any = None,
     strides: Any = None,
 ) -> Value:
+    def convolve(x: Value, weights: Value, **params: Any) -> Value:
+        exact = integer_conv(build, x, weights, bias, **params)
+        return exact or build.call("conv2d", {"x": x, "weights": weights, "bias": bias}, **params)
+
+    return convolved(build, convolve, x, weights, auto_pad, dilations, group, kernel_shape, pads, strides)
+
+
+def convolved(build: Builder, convolve: Callable[..., Value], x: Value, weights: Value, *attributes: Any) -> Value:
+    """Gives `convolve` two images and the parameters of `conv2d`, from Conv's attributes in alphabetical order."""
+    auto_pad, dilations, group, kernel_shape, pads, strides = attributes
     if kernel_shape and tuple(kernel_shape) != weights.shape[2:]:
         raise invalid("kernel_shape", kernel_shape, f"that of the weights, {weights.shape[2:]}")
     axes = _axes(x, weights.shape[2:], auto_pad, pads, strides, dilations)
-    inputs = {"x": planar(build, x), "weights": planar(build, weights), "bias": bias}
-    y = build.call("conv2d", inputs, groups=group, **_window(*[_Axis(), *axes][-2:]))
+    if len(axes) > 2:
+        raise UnsupportedError("only 1-D and 2-D convolutions are supported")
+    y = convolve(planar(build, x), planar(build, weights), groups=group, **_window(*[_Axis(), *axes][-2:]))
     return build.reshape(y, (*y.shape[:2], *y.shape[-len(axes) :]))
 
 
@@ -93,7 +106,7 @@ def _conv_transpose(
     weights: Value,
     bias: Value | None = None,
     *,
-    auto_pad: _AutoPad = "NOTSET",
+    auto_pad: AutoPad = "NOTSET",
     dilations: Any = None,
     group: int = 1,
     kernel_shape: Any = None,
@@ -123,12 +136,12 @@ def _conv_transpose(
 
 
 @converts("MaxPool", "AveragePool")
-def _pool(
+def pool(
     build: Builder,
     x: Value,
     *,
     kernel_shape: Any,
-    auto_pad: _AutoPad = "NOTSET",
+    auto_pad: AutoPad = "NOTSET",
     ceil_mode: Literal[0, 1] = 0,
     count_include_pad: Literal[0, 1] = 0,
     dilations: Any = None,
@@ -143,7 +156,7 @@ def _pool(
         "count_padding": bool(count_include_pad),
     }
     if len(axes) == 2:
-        return build.call("pool2d", {"x": x}, kernel=tuple(kernel_shape), **_window(*axes), **params)
+        return sampled(build, "pool2d", x, kernel=tuple(kernel_shape), **_window(*axes), **params)
     # PyTorch spells its LRN with a 3-D pool.
     for index, axis in enumerate(axes, 2):
         x = _pool_along(build, x, index, axis, **params)
@@ -156,5 +169,5 @@ def _pool_along(build: Builder, x: Value, index: int, axis: _Axis, **params: Any
         return x
     before, after = x.shape[:index], x.shape[index + 1 :]
     image = build.reshape(x, (1, math.prod(before), x.shape[index], math.prod(after)))
-    y = build.call("pool2d", {"x": image}, kernel=(axis.kernel, 1), **_window(axis, _Axis()), **params)
+    y = sampled(build, "pool2d", image, kernel=(axis.kernel, 1), **_window(axis, _Axis()), **params)
     return build.reshape(y, (*before, y.shape[2], *after))

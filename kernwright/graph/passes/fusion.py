@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernwright.api.describing import signature_of
-from kernwright.core.dtypes import BOOL, F32
+from kernwright.core.dtypes import BOOL, F32, QUANTIZED
 from kernwright.core.epilogue import RESULT, split_activation
 from kernwright.core.expression import LOAD, Expr, load, loads_of, nodes_of, rewritten, select, substituted
 from kernwright.core.functions import FUNCTIONS
@@ -19,7 +19,7 @@ from kernwright.graph.passes.wishes import CHANNELS_LAST
 from kernwright.operators.common.activations import as_argument
 
 #: What one kernel may hold. Every tensor takes a binding, of which OpenGL ES drivers often have 16.
-_MOST_TENSORS, _MOST_STEPS = 13, 128
+MOST_TENSORS, _MOST_STEPS = 13, 128
 #: An epilogue is repeated for each vector of a product's tile, and competes with that for registers.
 _MOST_EPILOGUE_OPERANDS, _MOST_EPILOGUE_STEPS = 4, 48
 #: Up to this many evaluations cost less than a launch does, however costly the function.
@@ -31,6 +31,8 @@ Rule = Callable[[Compute, Compute, set[Tensor]], bool]
 
 def fuse(graph: Graph) -> Graph:
     """Epilogues come before the wider rules, since they save a trip through memory where those only save a launch."""
+    # Sums go to 8 bits in the kernel that makes them, before that step could move into a later one.
+    graph = _with_epilogues(graph, lambda node: node.results[0].dtype in QUANTIZED)
     graph = _with_epilogues(_merged(graph, _is_elementwise_step))
     graph = _with_epilogues(_merged(_with_selects(graph), _is_worth_recomputing))
     return _merged(graph, _is_read_once)
@@ -80,7 +82,7 @@ def _merged(graph: Graph, rule: Rule) -> Graph:
         if not isinstance(consumer, Compute) or consumer.needs_stored_inputs or not rule(consumer, producer, shared):
             continue
         joined = inlined(consumer, producer, shared)
-        if not joined or len(joined.inputs) + len(joined.outputs) > _MOST_TENSORS or _steps(joined) > _MOST_STEPS:
+        if not joined or len(joined.inputs) + len(joined.outputs) > MOST_TENSORS or _steps(joined) > _MOST_STEPS:
             continue
         for tensor in producer.writes:
             readers[tensor].discard(first)
@@ -101,12 +103,15 @@ def _steps(node: Compute) -> int:
     return len(nodes_of(node.results))
 
 
-def _with_epilogues(graph: Graph) -> Graph:
+def _with_epilogues(graph: Graph, wanted: Callable[[Compute], bool] = lambda node: True) -> Graph:
     """A call takes the place of the node that becomes its epilogue, where all of that one's inputs are ready."""
     sole, calls, nodes = graph.sole_readers(), dict[Tensor, Call](), list[Node]()
     for node in graph.nodes:
-        if isinstance(node, Compute) and not node.needs_stored_inputs:
-            options = (_with_epilogue(calls[own], node) for own in node.reads if own in calls and own in sole)
+        if isinstance(node, Compute) and not node.needs_stored_inputs and wanted(node):
+            # An 8-bit tensor is better widened by the expression that reads it than stored as floats.
+            is_read = node.outputs[0].dtype.kind == "f" and isinstance(sole.get(node.writes[0]), Compute)
+            made = (own for own in node.reads if own in calls and own in sole)
+            options = (_with_epilogue(calls[own], node) for own in made if not (is_read and own.dtype in QUANTIZED))
             node = next(filter(None, options), node)
         if isinstance(node, Call) and (node.op.takes_epilogue or _takes_activation(node)):
             calls[node.writes[0]] = node
@@ -116,7 +121,9 @@ def _with_epilogues(graph: Graph) -> Graph:
 
 def _with_epilogue(call: Call, later: Compute) -> Call | None:
     steps, found = nodes_of(later.results), pulled_back(later, call.outputs[0])
-    if not found or later.results[0].dtype != F32 or _has_pairs(steps):
+    # Only kernels that read 8-bit tensors can store integers.
+    of_floats = next(iter(call.inputs.values())).dtype not in QUANTIZED
+    if not found or (of_floats and later.results[0].dtype != F32) or _has_pairs(steps):
         return None
     own, moved = found
     if not call.op.takes_epilogue:

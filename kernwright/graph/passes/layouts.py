@@ -40,6 +40,7 @@ def remembered(schedules: Mapping[str, Schedule], device: DeviceInfo) -> Schedul
     if all(step.problem in records for step in (*one.steps, *other.steps)):
         return min(one, other, key=lambda own: sum(records[step.problem].seconds for step in own.steps))
     halves = any(step.problem.output.dtype == F16 for step in one.steps)
-    guess = schedules["NHWC" if halves or device.kind == "cpu" else "NCHW"]
+    integers = any(step.problem.op.name == "integer_conv2d" for step in one.steps)
+    guess = schedules["NHWC" if halves or integers or device.kind == "cpu" else "NCHW"]
     shortest = min(one, other, key=lambda own: len(own.steps))
     return shortest if len(guess.steps) - len(shortest.steps) > _COPIES_AT_THE_ENDS else guess

@@ -54,11 +54,6 @@ def test_a_branch_on_the_input_is_refused(tmp_path):
     assert "Det: the operator" in message and "If: its condition must be a constant" in message
 
 
-def test_quantized_networks_are_refused_by_name(tmp_path):
-    text = "(float[2] x) => (y) { q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }"
-    assert refusal(small_model(text, s=np.float32(1)), tmp_path).count("quantized networks are not yet supported") == 2
-
-
 @pytest.mark.parametrize(
     ("body", "expected"),
     [

@@ -1,0 +1,100 @@
+"""Quantized models, planned and simulated."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from kernwright.core.errors import KernwrightError
+from tests.networks import assert_agree, interpret, kernels_of, planned
+from tests.quantized_models import (
+    FORMS,
+    blocked_model,
+    float_model,
+    input_of,
+    plain_onnxruntime,
+    quantized,
+    quantized_form,
+)
+
+
+def steps_of(model, inputs):
+    [schedule] = planned(model, inputs, layout="nhwc")[1].schedules.values()
+    return [step for step in schedule.steps if step.node]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_agrees_with_onnxruntime_and_multiplies_integers(form, tmp_path):
+    path, inputs = quantized_form(form, tmp_path)
+    for layout in ("nchw", "nhwc"):
+        assert_agree(interpret(path, inputs, layout), plain_onnxruntime(path, inputs), 2e-2)
+    kernels = set(kernels_of(path, inputs))
+    assert kernels & {"integer_gemm", "integer_conv2d"}
+    assert "dynamic" in form or not kernels & {"gemm", "conv2d"}
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_tensors_stay_8_bit_between_layers(form, tmp_path):
+    steps = steps_of(*quantized_form(f"images-{form}-u8_s8_per_channel", tmp_path))
+    assert [step.name for step in steps[:-1] if step.problem.output.itemsize > 1] == []
+
+
+def test_layers_of_one_shape_share_a_problem(tmp_path):
+    layers = " ".join(
+        f"x_{at + 1} = Conv<pads = [1, 1, 1, 1]>(x_{at}, w8_8_3_3{'_' * at}, b8{'_' * at})" for at in range(4)
+    )
+    model = float_model(f"(float[1, 8, 6, 6] x) => (float[1, 8, 6, 6] y) {{ x_0 = Neg(x) {layers} y = Neg(x_4) }}")
+    problems = [step.problem for step in steps_of(quantized(model, tmp_path), input_of(model))]
+    convolutions = [problem for problem in problems if problem.op.name == "integer_conv2d"]
+    assert len(convolutions) == 4
+    assert len(set(convolutions[:3])) == 1
+
+
+@pytest.mark.parametrize("zero_points", [False, True])
+@pytest.mark.parametrize("dtype", ["INT4", "UINT4", "INT8", "UINT8"])
+def test_blocked_weights_stay_packed(dtype, zero_points):
+    model = blocked_model(getattr(TensorProto, dtype), zero_points)
+    inputs = input_of(model)
+    assert_agree(interpret(model, inputs), plain_onnxruntime(model, inputs))
+    [step] = steps_of(model, inputs)
+    assert step.problem.inputs["weights"].nbytes == 6 * 96 * int(dtype[-1]) // 8
+
+
+@pytest.mark.parametrize("op", ["MatMulNBits", "GatherBlockQuantized"])
+@pytest.mark.parametrize("zero_points", ["", ", z"])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_onnxruntime_s_own_packing(op, zero_points, bits):
+    rng, attributes = np.random.default_rng(0), f"bits = {bits}, block_size = 16"
+    q, z = (rng.integers(0, 256, (6, count), "u1") for count in (6 * bits, (3 * bits + 7) // 8))
+    if op == "MatMulNBits":
+        q, ends, node = (
+            q.reshape(6, 3, -1),
+            "(float[2, 48] x) => (float[2, 6] y)",
+            f"<{attributes}, K = 48, N = 6>(x, q",
+        )
+    else:
+        ends, node = "(int64[2, 2] x) => (float[2, 2, 48] y)", f"<{attributes}>(q, x"
+    text = f"{ends} {{ y = com.microsoft.{op}{node}, s{zero_points}) }}"
+    model = float_model(text, q=q, z=z, s=rng.normal(size=(6, 3)).astype("f4"))
+    inputs = input_of(model) if op == "MatMulNBits" else {"x": np.array([[5, 0], [-2, 1]])}
+    assert_agree(interpret(model, inputs), plain_onnxruntime(model, inputs))
+
+
+def test_blocks_that_no_kernel_takes_are_dequantized_at_load():
+    model = blocked_model(TensorProto.INT4, True, 20, 8)
+    assert_agree(interpret(model, input_of(model)), plain_onnxruntime(model, input_of(model)))
+
+
+@pytest.mark.parametrize("scale", [0, -1, np.inf, np.nan])
+def test_a_bad_scale_is_named(scale):
+    text = "(float[2] x) => (float[2] y) { q = QuantizeLinear(x, step) y = DequantizeLinear(q, step) }"
+    model = float_model(text, step=np.float32(scale))
+    with pytest.raises(KernwrightError, match=r"the scale 'step'.*a finite number above zero"):
+        planned(model, input_of(model))
+
+
+def test_a_depth_that_could_overflow_is_refused():
+    model = float_model(
+        "(uint8[1, 40000] x) => (int32[1, 1] y) { y = MatMulInteger(x, w) }", w=np.ones((40000, 1), "u1")
+    )
+    with pytest.raises(KernwrightError, match="overflow int32"):
+        planned(model, {"x": np.zeros((1, 40000), "u1")})
