@@ -134,7 +134,7 @@ typedef enum { KW_BUFFER = 0, KW_TEXELS = 1, KW_INTEGER = 2 } kw_kind;
 typedef struct {
     kw_kind kind;
     /* For KW_BUFFER and KW_TEXELS: the bytes that the kernel sees. `start` must have the device's alignment for a
-       binding or a sub-buffer. The buffer of an empty tensor is NULL. */
+       binding or a sub-buffer, and on PoCL texels must start at 0. The buffer of an empty tensor is NULL. */
     kw_buffer *buffer;
     uint64_t start, size;
     /* The bytes of an integer: 4, or in OpenCL also 8. For texels, those of each of the four floats: 2 or 4. */
