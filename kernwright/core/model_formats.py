@@ -18,7 +18,7 @@ def why_not_onnx(name: str, content: bytes) -> str:
     """For a file that ONNX's parser has refused."""
     suffix = ".tflite" if content[4:8] == b"TFL3" else PurePath(name).suffix.lower()
     if content.startswith(b"version https://git-lfs"):
-        return f"{name} is not an ONNX model, but Git LFS's pointer to one. Fetch it with: git lfs pull"
+        return f"{name} is not an ONNX model, or is truncated to Git LFS's pointer. Fetch it with: git lfs pull"
     if suffix in _CONVERSIONS:
         return f"{name} is not an ONNX model. Convert it to one first, with: {_CONVERSIONS[suffix]}"
     return f"{name} is not an ONNX model, or is truncated or damaged"
