@@ -43,6 +43,7 @@ _Row = dict[str, Any]
 @click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), help="A folder for the outputs.")
 @click.option("--device", help="gpu, cpu, gles, an index or a part of a name.")
 @click.option("--profile", is_flag=True, help="Time each layer.")
+@click.option("--top", type=click.IntRange(1), metavar="N", help="Profile, and list only the N slowest layers.")
 @click.option("--check", "compare", is_flag=True, help="Compare the outputs and each layer with onnxruntime.")
 @json_option
 def run(
@@ -54,6 +55,7 @@ def run(
     outputs: Sequence[str],
     device: str | None,
     profile: bool,
+    top: int | None,
     compare: bool,
     as_json: bool,
     **options: Any,
@@ -66,6 +68,7 @@ def run(
     Example:
       kernwright run model.onnx --input input=x.npy -o outputs --profile
     """
+    profile = profile or top is not None
     source = OnnxSource(path, outputs or None)
     declared = source.inputs
     inputs = read_inputs(files, declared)
@@ -91,7 +94,7 @@ def run(
     if as_json:
         print_json(found)
     else:
-        _print(found)
+        _print(found, top)
     if verdict and not verdict.agrees:
         raise KernwrightError(_disagreement(verdict))
 
@@ -158,24 +161,33 @@ def _disagreement(verdict: Verdict) -> str:
     return text
 
 
-def _print(found: _Row) -> None:
+def _print(found: _Row, top: int | None) -> None:
     rows = [
         [printable(row["name"]), shape_text(row["shape"]), row["dtype"], row["file"] or "-"] for row in found["outputs"]
     ]
     print_table(("output", "shape", "type", "file"), rows)
     if layers := found.get("layers"):
         click.echo()
-        launches, seconds = (sum(row[key] for row in layers) for key in ("launches", "seconds"))
-        print_table(
-            ("layer", "operator", "output", ">launches", ">time", ">share", ">of ceiling", "origin"),
-            [*map(_layer_cells, layers), ("total", "", "", launches, duration_text(seconds), "100.0%", "", "")],
-            f"{found['device']}, {found['layout']}",
-        )
+        columns = ("layer", "operator", "output", ">launches", ">time", ">share", ">of ceiling", "origin")
+        print_table(columns, _profile_rows(layers, top), printable(f"{found['device']}, {found['layout']}"))
     runs = count_text(found["runs"], "run")
     click.echo(f"\nLatency: {duration_text(found['seconds'])} on {printable(found['device'])}, the median of {runs}.")
     if "check" in found and found["check"]["agrees"]:
         worst = max(found["check"]["errors"].values())
         click.echo(f"Every layer agrees with onnxruntime, and the outputs to {worst:.2g} of their range.")
+
+
+def _profile_rows(layers: Sequence[_Row], top: int | None) -> list[tuple[object, ...]]:
+    ordered = layers if top is None else sorted(layers, key=lambda row: -row["seconds"])
+    shown = ordered[:top]
+    rest = ordered[len(shown) :]
+    others = [_sum_cells(count_text(len(rest), "other"), rest)] if rest else []
+    return [*map(_layer_cells, shown), *others, _sum_cells("total", layers)]
+
+
+def _sum_cells(title: str, layers: Sequence[_Row]) -> tuple[object, ...]:
+    launches, seconds, share = (sum(row[key] for row in layers) for key in ("launches", "seconds", "share"))
+    return title, "", "", launches, duration_text(seconds), f"{share:.1%}", "", ""
 
 
 def _layer_cells(row: _Row) -> tuple[object, ...]:

@@ -57,6 +57,7 @@ def test_run_writes_checks_and_profiles(folder, monkeypatch):
     assert all(row["ceiling_share"] > 0 and row["origin"] == "default" for row in found["layers"])
     text = run("run '2 net.onnx' --batch 2 --profile --check").stdout
     assert all(word in text for word in ("of ceiling", "total", "2x4", "agrees with onnxruntime"))
+    assert re.search(r"3 others .*\n *total .* 100.0%", run("run '2 net.onnx' --batch 2 --top 1").stdout)
 
 
 def test_run_gives_the_latency(folder):
@@ -144,3 +145,11 @@ def test_the_benchmark_checks_and_times_a_network(folder, monkeypatch):
     assert "tiny_f32_batch2 (0 of 4 layers tuned)" in run("bench networks --seconds 0 --peers onnxruntime").stdout
     monkeypatch.setattr(network_suite, "_expected", lambda *given: np.ones((2, 4)))
     assert "is off by" in run("bench networks --seconds 0 --peers none --again", 1).stderr
+
+
+def test_the_quickstart_checks_tunes_and_profiles(folder, monkeypatch):
+    monkeypatch.setattr(survey, "measure_ceilings", lambda device: (1e10, 1e11))
+    monkeypatch.setitem(architectures.ARCHITECTURES, "tiny", lambda net: net.node("Relu", net.input))
+    text = run("quickstart --network tiny --seconds 2").stdout
+    assert re.search(r"--check.*agrees with onnxruntime.*kernwright tune .*of ceiling.*Latency", text, re.DOTALL)
+    assert "one of mobilenet_v2" in run("quickstart --network ../other", 2).stderr
