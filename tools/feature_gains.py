@@ -22,6 +22,7 @@ from kernwright.core.device_info import Feature
 from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
 from kernwright.runtime.executor import Executor
+from kernwright.store.files import write_file
 from kernwright.tuner.measure.fixture import Fixture
 from kernwright.tuner.measure.verifier import Verifier
 
@@ -191,4 +192,4 @@ if __name__ == "__main__":
             print(line(results[-1]))
     if options.output:
         content = {"device": device.info.key, "driver": device.info.driver, "cases": results}
-        options.output.write_text(json.dumps(content, indent=1) + "\n")
+        write_file(options.output, json.dumps(content, indent=1) + "\n")

@@ -15,6 +15,7 @@ import numpy as np
 import kernwright
 from kernwright import TensorSpec, describe, ops
 from kernwright.bench.timing import Contender, time_interleaved
+from kernwright.store.files import write_file
 
 SECONDS, RUNS = 10, 5
 LAYERS = [
@@ -61,4 +62,4 @@ if __name__ == "__main__":
         rows.append(quality(layer, kernwright.get_device()))
         print(rows[-1], flush=True)
         if sys.argv[1:]:
-            Path(sys.argv[1]).write_text(json.dumps(rows, indent=1) + "\n")
+            write_file(Path(sys.argv[1]), json.dumps(rows, indent=1) + "\n")
