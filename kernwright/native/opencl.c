@@ -571,6 +571,8 @@ static kw_status check_kernel(const opencl_device *self, const kw_launch *launch
 
 static void drop_view(const opencl_device *self, opencl_view *view)
 {
+    /* PoCL does not keep an image alive for the launches that are waiting to use it. */
+    if (view->image && !self->base.identity.is_gpu) CL(Finish, self->queue);
     if (view->image) CL(ReleaseMemObject, view->image);
     if (view->part) CL(ReleaseMemObject, view->part);
     view->image = view->part = NULL;

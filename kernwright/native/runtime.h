@@ -116,10 +116,10 @@ typedef struct {
     size_t binary_size;
 
     /* Only Vulkan needs the rest: how many arguments there are of each kind, the local size that the shader
-       declares, and the size of the sub-groups that it counts on, which is 0 if it uses none. */
+       declares, the size of the sub-groups that it counts on, which is 0 if it uses none, and its shared memory. */
     uint32_t buffers, textures, integers;
     uint32_t local[3];
-    uint32_t subgroup_size;
+    uint32_t subgroup_size, shared_bytes;
 } kw_source;
 
 typedef struct {

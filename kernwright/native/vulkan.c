@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { STAGING_BYTES = 2 << 20, MOST_TRANSFERS = 16, MOST_QUEUE_FAMILIES = 32 };
+enum { STAGING_BYTES = 2 << 20, MOST_TRANSFERS = 16, MOST_QUEUE_FAMILIES = 32, MOST_CAPABILITIES = 32 };
 
 typedef struct {
     void *handle;
@@ -38,6 +38,7 @@ typedef struct {
     /* The sizes that sub-groups can have, and how many a group may have if it asks for one: 0 if it cannot ask. */
     uint32_t least_subgroup, largest_subgroup, most_sized_subgroups;
     int has_full_subgroups;
+    uint32_t lacking[MOST_CAPABILITIES], lacking_count; /* The capabilities of SPIR-V that it does not have. */
 
     uint64_t command_pool, fence;
     int busy; /* Something was submitted since the last wait. */
@@ -472,24 +473,26 @@ static kw_status vulkan_copy(kw_device *device, kw_buffer *to, uint64_t to_start
 
 /* ---- Opening a device ---- */
 
-/* The features that our shaders may use: in each structure, `count` flags from the `first` on. All else stays off,
+/* The features that our shaders may use: in each structure, up to two flags from the `first` on. All else stays off,
    since robust access, for one, costs time. */
 static const struct {
     const char *extension;
     int32_t type;
     uint32_t first, count;
+    uint32_t capabilities[2]; /* SPIR-V's number for what each flag allows, or 0. */
 } wanted_features[] = {
-    { NULL, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, 41, 1 }, /* shaderInt16 */
-    { NULL, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES, 0, 1 },
-    { "VK_KHR_8bit_storage", VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES, 0, 1 },
-    { "VK_KHR_shader_float16_int8", VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES, 0, 2 },
+    { NULL, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, 41 /* shaderInt16 */, 1, { 22 } },
+    { NULL, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES, 0, 1, { 4433 } },
+    { "VK_KHR_8bit_storage", VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES, 0, 1, { 4448 } },
+    { "VK_KHR_shader_float16_int8", VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES, 0, 2, { 9, 39 } },
     { "VK_KHR_shader_subgroup_extended_types",
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SUBGROUP_EXTENDED_TYPES_FEATURES, 0, 1 },
-    { "VK_EXT_subgroup_size_control", VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES, 0, 2 },
-    { "VK_KHR_shader_integer_dot_product", VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES, 0,
-      1 },
-    { "VK_KHR_vulkan_memory_model", VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES, 0, 2 },
-    { "VK_KHR_cooperative_matrix", VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, 0, 1 },
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SUBGROUP_EXTENDED_TYPES_FEATURES, 0, 1, { 0 } },
+    { "VK_EXT_subgroup_size_control", VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES, 0, 2, { 0 } },
+    { "VK_KHR_shader_integer_dot_product",
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES, 0, 1, { 6019 } },
+    { "VK_KHR_vulkan_memory_model",
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES, 0, 2, { 5345, 5346 } },
+    { "VK_KHR_cooperative_matrix", VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, 0, 1, { 6022 } },
 };
 
 /* A physical device, while it is being opened. */
@@ -501,14 +504,35 @@ typedef struct {
     uint32_t family_count;
 } vulkan_physical;
 
+static void describe_features(vulkan_device *self, const vulkan_physical *physical)
+{
+    for (size_t i = 0; i < KW_COUNT(wanted_features); i++) {
+        const char *const extension = wanted_features[i].extension;
+        VkAnyStructure offered = { .sType = 0 };
+        if (!extension || has_extension(physical->extensions, extension)) {
+            offered = get_structure(physical->instance, physical->handle, KW_ASK_VK_FEATURES, wanted_features[i].type);
+        }
+        for (uint32_t flag = 0; flag < wanted_features[i].count; flag++) {
+            const uint32_t capability = wanted_features[i].capabilities[flag];
+            if (!capability || offered.words[wanted_features[i].first + flag]) continue;
+            self->lacking[self->lacking_count++] = capability;
+        }
+    }
+}
+
 static void describe_subgroups(vulkan_device *self, const vulkan_physical *physical)
 {
+    /* The n-th bit of supportedOperations allows the capability GroupNonUniform + n. */
+    enum { GROUP_NON_UNIFORM = 61, SUBGROUP_OPERATIONS = 8 };
     VkPhysicalDeviceSubgroupProperties usual;
     VkPhysicalDeviceSubgroupSizeControlProperties control;
     VkAnyStructure found = get_structure(physical->instance, physical->handle, KW_ASK_VK_PROPERTIES,
                                          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES);
     memcpy(&usual, &found, sizeof usual);
     self->least_subgroup = self->largest_subgroup = usual.subgroupSize;
+    for (uint32_t bit = 0; bit < SUBGROUP_OPERATIONS; bit++) {
+        if (!(usual.supportedOperations >> bit & 1)) self->lacking[self->lacking_count++] = GROUP_NON_UNIFORM + bit;
+    }
     if (!has_extension(physical->extensions, "VK_EXT_subgroup_size_control")) return;
 
     found = get_structure(physical->instance, physical->handle, KW_ASK_VK_PROPERTIES,
@@ -543,6 +567,7 @@ static kw_status describe(vulkan_device *self, vulkan_physical *physical)
     self->limits.most_buffer_bytes = limits->maxStorageBufferRange;
     self->limits.most_texels = limits->maxTexelBufferElements;
     memcpy(self->limits.most_groups, limits->maxComputeWorkGroupCount, sizeof self->limits.most_groups);
+    describe_features(self, physical);
     describe_subgroups(self, physical);
     return KW_OK;
 }
@@ -693,14 +718,32 @@ static void vulkan_leave_thread(kw_device *device)
 
 /* ---- Programs ---- */
 
+enum { SPIRV_HEADER_BYTES = 20 };
+
 static uint64_t group_size(const kw_source *source)
 {
     return (uint64_t)source->local[0] * source->local[1] * source->local[2];
 }
 
+/* A module starts with its capabilities. A driver may crash on one that it does not have. */
+static kw_status check_capabilities(const vulkan_device *self, const kw_source *source)
+{
+    enum { OP_CAPABILITY = 2 << 16 | 17 };
+    uint32_t instruction[2];
+    for (size_t at = SPIRV_HEADER_BYTES; at + sizeof instruction <= source->code_size; at += sizeof instruction) {
+        memcpy(instruction, (const char *)source->code + at, sizeof instruction);
+        if (instruction[0] != OP_CAPABILITY) break;
+        for (uint32_t i = 0; i < self->lacking_count; i++) {
+            if (self->lacking[i] != instruction[1]) continue;
+            return kw_fail(self->base.error, KW_OVER_LIMIT, 0, "%s needs SPIR-V's capability %" PRIu32
+                           ", which the device lacks", source->name, instruction[1]);
+        }
+    }
+    return KW_OK;
+}
+
 static kw_status check_source(const vulkan_device *self, const kw_source *source)
 {
-    enum { SPIRV_HEADER_BYTES = 20 };
     static const uint32_t spirv_magic = 0x07230203;
     const VkPhysicalDeviceLimits *const limits = &self->properties.limits;
     kw_error *const error = self->base.error;
@@ -718,6 +761,10 @@ static kw_status check_source(const vulkan_device *self, const kw_source *source
             return kw_fail(error, KW_OVER_LIMIT, 0, "%s has larger groups than the device allows", source->name);
         }
     }
+    if (source->shared_bytes > limits->maxComputeSharedMemorySize) {
+        return kw_fail(error, KW_OVER_LIMIT, 0, "%s needs more shared memory than the device has", source->name);
+    }
+    KW_TRY(check_capabilities(self, source));
     const uint32_t size = source->subgroup_size;
     if (size == 0 || (size >= self->least_subgroup && size <= self->largest_subgroup)) return KW_OK;
     return kw_fail(error, KW_OVER_LIMIT, 0, "%s needs sub-groups of %" PRIu32, source->name, size);

@@ -101,7 +101,7 @@ static void programs(const char *path)
 {
     static char code[1 << 16];
     FILE *const file = fopen(path, "rb");
-    kw_source source = { "add", code, fread(code, 1, sizeof code, file), NULL, 0, 2, 1, 1, { 8, 1, 1 }, 0 };
+    kw_source source = { "add", code, fread(code, 1, sizeof code, file), NULL, 0, 2, 1, 1, { 8, 1, 1 }, 0, 0 };
     kw_program *program;
     kw_bytes binary;
     fclose(file);
