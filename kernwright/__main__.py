@@ -1,7 +1,9 @@
 """Starts the `kernwright` command."""
 
 import importlib
+import io
 import signal
+import sys
 
 
 def main() -> None:
@@ -14,6 +16,8 @@ def main() -> None:
     from kernwright import cli
 
     signal.signal(signal.SIGINT, usual)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A layer's name may have letters that the locale's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     cli.main(prog_name="kernwright")
 
 

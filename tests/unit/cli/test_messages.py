@@ -1,3 +1,4 @@
+from tests.back_ends import in_new_process
 from tests.commands import run
 
 
@@ -6,3 +7,11 @@ def test_control_characters_in_a_name_do_not_reach_the_terminal(tmp_path):
     message = run(f"tune {path}", 2).stderr
     assert "layer 1" in message
     assert message.strip().isprintable()
+
+
+def test_a_name_that_the_locale_cannot_encode_is_escaped():
+    script = (
+        "import kernwright.cli as cli, kernwright.__main__ as start; "
+        "cli.main = lambda **_: print('\\u5c64'); start.main()"
+    )
+    assert in_new_process(script, PYTHONIOENCODING="cp1252") == "\\u5c64\n"
