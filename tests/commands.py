@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from kernwright.cli import main
 
-STRICT_C = "-std=c99 -O2 -Wall -Wextra -Werror -pedantic -Wshadow -Wconversion"
+STRICT_C = "-std=c99 -Wall -Wextra -Werror -pedantic -Wshadow -Wconversion"
 
 SCALE_OPERATOR = '''
 import kernwright

@@ -2,16 +2,32 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from kernwright.algorithms.variants import Variants
 from kernwright.cli.models import BATCH_OPTION, MODEL_OPTIONS, read_network
 from kernwright.cli.operators import OperatorGroup
-from kernwright.cli.variant import chosen_variant, config_option, device_info, device_option
+from kernwright.cli.variant import chosen_variant, config_option, device_info
+from kernwright.core.device_info import DeviceInfo
+from kernwright.core.errors import DeviceError, InvalidArgumentError, NotTunedError, UnsupportedError, invalid
 from kernwright.core.problem import Problem
 from kernwright.export.folder import write_export
-from kernwright.export.package import Package, identifiers, name_from
+from kernwright.export.package import Package, Variant, identifiers, name_from
+from kernwright.export.packing import needs_packing, packed, stand_in_for
+from kernwright.export.safe_default import safe_device
+from kernwright.runtime.choice import choose
+
+if TYPE_CHECKING:
+    from kernwright.graph.linking import Program
+    from kernwright.graph.network import Network
+
+_PACK_OPTION = click.Option(
+    ["--pack/--no-pack"],
+    default=True,
+    help="Pack the weights now. Otherwise the library does at each start, and variants share them.  [default: pack]",
+)
 
 
 class _ExportTargets(OperatorGroup):
@@ -19,49 +35,138 @@ class _ExportTargets(OperatorGroup):
 
     def model_command(self, spelled: str) -> click.Command:
         description = f"Write a whole model, weights included.\n\n\b\nExample:\n  kernwright export {spelled} -o out"
-        params = [*MODEL_OPTIONS, BATCH_OPTION, *(option for option in self.shared if option.name != "config")]
+        shared = (option for option in self.shared if option.name != "config")
+        params = [*MODEL_OPTIONS, BATCH_OPTION, *shared, _PACK_OPTION]
         return click.Command(spelled, callback=partial(_export_model, Path(spelled)), params=params, help=description)
 
 
 @click.command(cls=_ExportTargets)
 @click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), required=True, help="The folder.")
 @click.option("--name", help="Names libNAME.a, NAME.h and the functions.  [default: the target's]")
-@device_option
+@click.option(
+    "--device",
+    "devices",
+    multiple=True,
+    help="gpu, cpu, vulkan, gles, an index or a part of a name; or FILE.json[:INDEX] from `devices --json`. "
+    "Repeat it to get a variant for each.",
+)
+@click.option("--safe-default", is_flag=True, help="Add a variant for any other device. Several devices imply it.")
+@click.option("--strict", is_flag=True, help="Fail unless every kernel is tuned for its device.")
 @config_option
-def export(problem: Problem, output: Path, name: str | None, device: str | None, config: Sequence[str]) -> None:
+def export(
+    problem: Problem,
+    output: Path,
+    name: str | None,
+    devices: Sequence[str],
+    safe_default: bool,
+    strict: bool,
+    config: Sequence[str],
+) -> None:
     """Write an operator's or an ONNX model's kernels, a manifest and a C library.
 
-    The kernels are those of the tuned variant if there is one. `make -C DIR` builds libNAME.a and a demo. An
-    OpenGL ES or Vulkan device gets the shaders and the manifest.
+    The kernels are those of the tuned variant if there is one. `make -C DIR` builds libNAME.a and a demo, and so
+    does CMake.
 
     \b
     Examples:
       kernwright export model.onnx -o model
+      kernwright export model.onnx --device mali.json --device adreno.json --strict -o model
       kernwright export gemm --a 64x1280 --b 1280x1000 --constant b --name classifier -o classifier
     """
-    info = device_info(device)
-    choice = chosen_variant(problem, info, config)
-    about = {"config_id": problem.config_id, "origin": choice.origin, "config": choice.config}
+    if strict and config:
+        raise InvalidArgumentError("--strict takes the tuned config, so it cannot be given with --config")
+    targets, variants = _targets(devices), []
+    for target in targets:
+        if strict:
+            choose(Variants(problem, target), strict=True)
+        choice = chosen_variant(problem, target, config)
+        about = {"config_id": problem.config_id, "origin": choice.origin, "config": choice.config}
+        variants.append(Variant(choice.plan, target, about))
+    if safe_default or len(targets) > 1:
+        safe = Variants(problem, safe_device(targets[0].api))
+        about = {"config_id": problem.config_id, "origin": "default", "config": safe.default}
+        variants.append(Variant(safe.plan(safe.default), safe.device, about))
     if name is None:
         [name] = identifiers([problem.op.name])
-    for path in write_export(Package(name, choice.plan, info, about, _in_place(problem)), output):
-        click.echo(path)
+    _write(Package(name, tuple(variants), _in_place(problem)), output)
 
 
-def _export_model(path: Path, output: Path, name: str | None, device: str | None, **options: Any) -> None:
-    network, info = read_network(path, **options), device_info(device)
-    program = network.program(info)
+def _export_model(
+    path: Path,
+    output: Path,
+    name: str | None,
+    devices: Sequence[str],
+    safe_default: bool,
+    strict: bool,
+    pack: bool,
+    **options: Any,
+) -> None:
+    from kernwright.graph.linking import link
+
+    network, targets = read_network(path, **options), _targets(devices)
+    programs = {target: network.program(target) for target in targets}
+    for target, program in programs.items() if strict else ():
+        _check_tuned(program, target)
+    first = programs[targets[0]]
+    if safe_default or len(targets) > 1:
+        # In the first variant's layout, it has some of the same weights.
+        safe = safe_device(targets[0].api)
+        programs[safe] = link(network.schedules[first.layout], safe)
+    ends = _end_buffers(network, first)
+    variants = [_model_variant(path, program, target, ends) for target, program in programs.items()]
+    outputs = {ends[buffer.name]: buffer.name for buffer in first.plan.with_role("output")}
+    lengths = {outputs[own]: (length.axis, outputs[length.output]) for own, length in network.graph.lengths.items()}
+    name = name_from(path.stem, targets[0].api) if name is None else name
+    _write(Package(name, tuple(map(_packed, variants) if pack else variants), lengths=lengths), output)
+
+
+def _targets(devices: Sequence[str]) -> list[DeviceInfo]:
+    targets = [device_info(device) for device in devices] or [device_info(None)]
+    if len({target.api for target in targets}) > 1:
+        keys = [target.key for target in targets]
+        raise invalid("the list of devices", keys, "devices of one API; export a library for each API")
+    if repeated := [key for key, count in Counter((own.name, own.model) for own in targets).items() if count > 1]:
+        raise invalid("device", " ".join(repeated[0]).strip(), "each device only once")
+    return targets
+
+
+def _check_tuned(program: "Program", device: DeviceInfo) -> None:
+    # A layer with an empty output runs no kernel, so tuning leaves no record of it.
+    if untuned := [own for own in program.layers if own.choice.origin != "tuned" and own.launches]:
+        raise NotTunedError(
+            f"{len(untuned)} of {len(program.layers)} layers are not tuned on {device.key}, such as "
+            f"{untuned[0].step.name!r} ({untuned[0].choice.origin}); tune the model, or drop --strict"
+        )
+
+
+def _end_buffers(network: "Network", program: "Program") -> dict[str, str]:
+    """The model's name for each input and output buffer."""
+    names = [*(value.name for value in network.graph.inputs), *network.graph.outputs]
+    return {buffer.name: own for buffer, own in zip(program.plan.with_role("input", "output"), names, strict=True)}
+
+
+def _model_variant(path: Path, program: "Program", device: DeviceInfo, ends: dict[str, str]) -> Variant:
     origins = Counter(layer.choice.origin for layer in program.layers)
     summary = ", ".join(f"{count} {origin}" for origin, count in origins.items()) or "none"
-    click.echo(f"{path} on {info.key}, {program.layout}; layers: {summary}", err=True)
-    names = [*(value.name for value in network.graph.inputs), *network.graph.outputs]
-    ends = {buffer.name: own for buffer, own in zip(program.plan.with_role("input", "output"), names, strict=True)}
+    click.echo(f"{path} on {device.key}, {program.layout}; layers: {summary}", err=True)
     about = {"model": path.name, "layout": program.layout, "layers": summary, **ends}
-    package = Package(
-        name_from(path.stem) if name is None else name, program.plan, info, about, weights=program.weights
-    )
-    for written in write_export(package, output):
-        click.echo(written)
+    return Variant(program.plan, device, about, program.weights)
+
+
+def _packed(variant: Variant) -> Variant:
+    if not needs_packing(variant):
+        return variant
+    try:
+        return packed(variant, stand_in_for(variant.device))
+    except (DeviceError, UnsupportedError) as error:
+        reason = str(error).partition("\n")[0]
+        click.echo(f"The library will pack the weights for {variant.device.key} when it starts: {reason}", err=True)
+        return variant
+
+
+def _write(package: Package, folder: Path) -> None:
+    for path in write_export(package, folder):
+        click.echo(path)
 
 
 def _in_place(problem: Problem) -> tuple[str, ...]:

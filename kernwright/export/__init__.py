@@ -1,1 +1,1 @@
-"""Plans as files that run without Python: kernels, a manifest, and for OpenCL a C library."""
+"""Plans as files that run without Python: kernels, a manifest, and a C library."""

@@ -1,6 +1,7 @@
-"""Any text as a C99 string literal or inside a comment."""
+"""Any text as a C99 string literal or inside a comment, and numbers as an array."""
 
 import re
+from collections.abc import Sequence
 
 # C99 promises 4,095 characters in a literal and in a line, and an escaped byte takes four.
 _LONGEST_PIECE = 500
@@ -27,3 +28,8 @@ def _literal(content: bytes) -> str:
 def comment(text: object) -> str:
     """Keeps only what can neither end a block comment, nor start one, nor continue a line."""
     return re.sub(r"[^ -~]|[*?\\]", "_", str(text))[:_LONGEST_PIECE]
+
+
+def words(values: Sequence[int]) -> list[str]:
+    """The lines of an array of uint32_t."""
+    return [" ".join(f"{value:#x}," for value in values[at : at + 10]) for at in range(0, len(values), 10)]

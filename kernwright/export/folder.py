@@ -7,31 +7,26 @@ from kernwright.core.errors import KernwrightError
 from kernwright.export import manifest
 from kernwright.export.library import build_products, library_files
 from kernwright.export.package import Package
+from kernwright.store.files import write_files
 
 
 def write_export(package: Package, folder: Path) -> list[Path]:
-    """Replaces an earlier export. If a file of another origin is in the way, nothing is written."""
-    texts = {name: source for source, name in package.kernel_files.items()}
-    has_library = package.device.api == "opencl"
-    if has_library:
-        texts.update(library_files(package))
+    """Replaces an earlier export, once the new one is whole. A file of another origin that is in the way stops it."""
+    texts = {name: source for source, name in package.kernel_files.items()} | library_files(package)
     contents = {name: text.encode() for name, text in texts.items()}
-    if package.weights:
-        contents[package.weights_file] = b"".join(values.tobytes() for values in package.weights.values())
-    # The manifest is written first, so that an export which is cut short still owns what it left.
+    if package.weights.content:
+        contents[package.weights_file] = bytes(package.weights.content)
     contents = {manifest.FILE_NAME: manifest.manifest_text(package, list(contents)).encode(), **contents}
 
     earlier = manifest.exported_files(folder)
-    claimed = [*contents, *(build_products(package) if has_library and not earlier else ())]
+    claimed = [*contents, *(() if earlier else build_products(package))]
     if others := [name for name in claimed if name not in earlier and _is_other(folder / name, contents.get(name))]:
         raise KernwrightError(
             f"{folder} holds {', '.join(others)}, which no export wrote; move that away, or choose another folder"
         )
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in earlier:
+    write_files({folder / name: content for name, content in contents.items()})
+    for name in earlier - contents.keys():
         (folder / name).unlink()
-    for name, content in contents.items():
-        (folder / name).write_bytes(content)
     return [folder / name for name in contents]
 
 

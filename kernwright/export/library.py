@@ -1,55 +1,75 @@
-"""The C99 library of an OpenCL export, with its header, demo and Makefile."""
+"""The C99 library of an export, with its header, its demo and its build files."""
 
+import math
 from functools import cache
 from typing import NamedTuple
 
 import jinja2
 
-from kernwright.codegen.dialect import TEXEL
-from kernwright.core.dtypes import DType
-from kernwright.core.errors import UnsupportedError
-from kernwright.core.plan import SM_90A, Buffer
+from kernwright.core.plan import Buffer
 from kernwright.core.tensor import shape_text
 from kernwright.export import c_text
 from kernwright.export.package import Package, first_element, identifiers, memory_bytes
+from kernwright.export.tables import Tables
+from kernwright.native import amalgamation
 
-_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+_API_TITLES = {"opencl": "OpenCL", "vulkan": "Vulkan", "gles": "OpenGL ES"}
+_C_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
+
+
+class _Length(NamedTuple):
+    """An output is `rows` rows of `entries` entries, of which only as many count as the tensor `source` says."""
+
+    source: int
+    axis: int
+    rows: int
+    entries: int
 
 
 class _Tensor(NamedTuple):
-    """A buffer as the templates see it."""
+    """One of the caller's tensors, as the templates see it."""
 
     buffer: Buffer
     #: Starts with the role, so that no tensor's name can be a keyword.
     symbol: str
     bytes: int
-    offset: int
     constant: bool
     in_place: bool
+    length: _Length | None
+
+    @property
+    def is_input(self) -> bool:
+        return self.buffer.role == "input"
+
+    @property
+    def c_type(self) -> str:
+        name = self.buffer.spec.dtype.name
+        return "const " * self.is_input + _C_TYPES.get(name, f"{name}_t")
 
     @property
     def summary(self) -> str:
-        spec = self.buffer.spec
-        strides = "" if spec.is_dense else f", strides {list(spec.strides)}, starting at element {self.offset}"
+        spec, first = self.buffer.spec, first_element(self.buffer)
+        strides = "" if spec.is_dense else f", strides {list(spec.strides)}, starting at element {first}"
         return f"{spec.dtype.name} {shape_text(spec.shape)}{strides}"
 
 
 def library_files(package: Package) -> dict[str, str]:
     """The text of each file, by name."""
-    tensors = _tensors(package)
+    name, api = package.name, package.api
     context = {
         "package": package,
-        "name": package.name,
-        "NAME": package.name.upper(),
-        "tensors": tensors,
-        "given": [tensor for tensor in tensors if tensor.buffer.role in ("input", "output")],
-        "symbols": {tensor.buffer.name: tensor.symbol.upper() for tensor in tensors},
-        "bases": {buffer.name: buffer.base or buffer.name for buffer in package.plan.buffers},
-        "textures": _textures(package, tensors),
-        "sm_90a": SM_90A if any(SM_90A in launch.source for launch in package.plan.launches) else None,
-        "programs": {source: position for position, source in enumerate(package.kernel_files)},
+        "name": name,
+        "NAME": name.upper(),
+        "api": api,
+        "api_title": _API_TITLES[api],
+        "given": _tensors(package),
+        "variants": [Tables(package, variant) for variant in package.variants],
+        "has_weights": bool(package.weights.content),
+        "runs_on_zeros": all(own.kind != "pointer" for launch in package.launches for own in launch.arguments),
+        "runtime": amalgamation("runtime.c", f"{api}.c", "library/instance.c"),
     }
-    templates = {f"{package.name}.h": "header", f"{package.name}.c": "library", "demo.c": "demo", "Makefile": "make"}
+    templates = {f"{name}.h": "header", f"{name}.c": "library", "demo.c": "demo"}
+    templates |= {"Makefile": "make", "CMakeLists.txt": "cmake"}
     return {file: _environment().get_template(f"{stem}.jinja").render(context) for file, stem in templates.items()}
 
 
@@ -59,36 +79,26 @@ def build_products(package: Package) -> tuple[str, ...]:
 
 
 def _tensors(package: Package) -> list[_Tensor]:
-    """The caller's come first, the inputs before the outputs."""
-    plan = package.plan
-    buffers = [*plan.with_role("input"), *plan.with_role("output"), *plan.with_role("scratch", "prepared", "table")]
-    buffers += plan.with_role("weights", "view")
+    buffers = package.given
     symbols = identifiers(f"{buffer.role}_{buffer.name.removeprefix(buffer.role) or buffer.name}" for buffer in buffers)
     return [
         _Tensor(
-            own, symbol, memory_bytes(own), first_element(own), package.is_constant(own), own.name in package.in_place
+            own,
+            symbol,
+            memory_bytes(own),
+            package.is_constant(own),
+            own.name in package.in_place,
+            _length(package, own),
         )
         for own, symbol in zip(buffers, symbols, strict=True)
     ]
 
 
-def _textures(package: Package, tensors: list[_Tensor]) -> dict[str, tuple[int, int]]:
-    """For each tensor that is read as a texture, the size of an element and the texels from its buffer's start."""
-    names = {own.buffer for launch in package.plan.launches for own in launch.arguments if own.kind == "texels"}
-    found = {}
-    for tensor in (tensor for tensor in tensors if tensor.buffer.name in names):
-        spec = tensor.buffer.spec
-        found[tensor.buffer.name] = spec.itemsize, (texels := (tensor.offset + spec.reach.stop) // TEXEL)
-        if texels > package.device.max_texels:
-            raise UnsupportedError(
-                f"{tensor.buffer.name} lies too far into its buffer to be read as a texture on {package.device.key}; "
-                "export with KERNWRIGHT_DISABLE_FEATURES=texel_buffers"
-            )
-    return found
-
-
-def _c_type(dtype: DType) -> str:
-    return "cl_float" if dtype.kind == "f" else f"cl_{'u' * (dtype.kind == 'u')}{_INTEGERS[dtype.itemsize]}"
+def _length(package: Package, buffer: Buffer) -> _Length | None:
+    if buffer.name not in package.lengths:
+        return None
+    (axis, source), shape = package.lengths[buffer.name], buffer.spec.shape
+    return _Length([own.name for own in package.given].index(source), axis, math.prod(shape[:axis]), shape[axis])
 
 
 @cache
@@ -100,5 +110,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(c_string=c_text.string, c_pieces=c_text.pieces, c_comment=c_text.comment, c_type=_c_type)
+    environment.filters.update(
+        c_string=c_text.string, c_pieces=c_text.pieces, c_comment=c_text.comment, c_words=c_text.words
+    )
     return environment

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernwright.core.plan import Buffer, Launch
-from kernwright.export.package import Package, first_element, memory_bytes
+from kernwright.export.package import Package, Variant, first_element, memory_bytes
 
 FILE_NAME = "manifest.json"
 _FORMAT, _VERSION = "kernwright-export", 1
@@ -15,28 +15,33 @@ _SLOTS = {"buffer": "binding", "offset": "location", "texels": "binding"}
 
 
 def manifest_text(package: Package, files: Sequence[str]) -> str:
-    content = {
-        "format": _FORMAT,
-        "version": _VERSION,
-        "name": package.name,
-        "about": dict(package.about),
-        "device": package.device.to_json(),
-        "buffers": [_buffer(package, buffer) for buffer in package.plan.buffers],
-        "launches": [_launch(package, launch) for launch in package.plan.launches],
-        "files": list(files),
-    }
+    """The first variant's keys stand at the top, where readers that know of no other find them."""
+    first, *others = (_variant(package, variant) for variant in package.variants)
+    content = {"format": _FORMAT, "version": _VERSION, "name": package.name, **first}
+    content.update({"variants": others} if others else {}, files=list(files))
     return json.dumps(content, indent=2) + "\n"
 
 
-def _buffer(package: Package, buffer: Buffer) -> dict[str, Any]:
+def _variant(package: Package, variant: Variant) -> dict[str, Any]:
+    return {
+        "about": dict(variant.about),
+        "device": variant.device.to_json(),
+        "buffers": [_buffer(package, variant, buffer) for buffer in variant.plan.buffers],
+        "launches": [_launch(package, launch) for launch in variant.plan.launches],
+    }
+
+
+def _buffer(package: Package, variant: Variant, buffer: Buffer) -> dict[str, Any]:
     entry = {"name": buffer.name, "role": buffer.role, **buffer.spec.to_json()}
     entry.update(bytes=memory_bytes(buffer), offset=first_element(buffer))
     if buffer.role == "input":
         entry.update(constant=package.is_constant(buffer), in_place=buffer.name in package.in_place)
+    if buffer.name in package.lengths:
+        entry["length"] = dict(zip(("axis", "buffer"), package.lengths[buffer.name], strict=True))
     if buffer.role == "table":
         entry["values"] = list(buffer.values)
     if buffer.role == "weights":
-        entry.update(file=package.weights_file, file_offset=package.weight_starts[buffer.name])
+        entry.update(file=package.weights_file, file_offset=package.weights.place(variant.weights[buffer.name]).start)
     if buffer.role == "view":
         entry["base"] = buffer.base
     return entry
@@ -52,7 +57,11 @@ def _launch(package: Package, launch: Launch) -> dict[str, Any]:
         "grid": launch.grid,
         "local": launch.local,
     }
-    if package.device.api != "opencl":
+    if launch.flush:
+        entry["flush"] = True
+    if package.api == "opencl" and launch.offset_bytes != 8:
+        entry["offset_bytes"] = launch.offset_bytes
+    if package.api != "opencl":
         assert launch.local is not None
         entry["groups"] = [items // size for items, size in zip(launch.grid, launch.local, strict=True)]
         earlier: Counter[str] = Counter()

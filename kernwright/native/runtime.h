@@ -219,8 +219,13 @@ KW_LINKAGE double kw_now(void);
 KW_LINKAGE kw_status kw_fail(kw_error *error, kw_status status, int32_t code, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 
+/* An exported library has only one of the three, and names it. */
+#ifdef KW_ONLY_API
+KW_LINKAGE const kw_api *KW_ONLY_API(void);
+#else
 KW_LINKAGE const kw_api *kw_opencl(void);
 KW_LINKAGE const kw_api *kw_vulkan(void);
 KW_LINKAGE const kw_api *kw_gles(void);
+#endif
 
 #endif

@@ -103,7 +103,7 @@ static kw_status find_instance_functions(kw_error *error, vulkan_instance *insta
     return missing ? kw_fail(error, KW_NO_DRIVER, 0, "Vulkan 1.1 is needed, and there is no vk%s", missing) : KW_OK;
 }
 
-static kw_status create_instance(kw_error *error, vulkan_instance *instance)
+static kw_status start_vulkan(kw_error *error, vulkan_instance *instance)
 {
     typedef int32_t (*creator)(const VkInstanceCreateInfo *, void *, void **);
     const VkApplicationInfo application = {
@@ -133,7 +133,7 @@ static kw_status vulkan_load(kw_error *error, kw_driver **driver)
     vulkan_driver *const self = kw_new(error, 1, sizeof *self);
     if (!self) return KW_OUT_OF_MEMORY;
     self->base.error = error;
-    const kw_status status = create_instance(error, &self->instance);
+    const kw_status status = start_vulkan(error, &self->instance);
     if (status != KW_OK) {
         vulkan_unload(&self->base);
         return status;

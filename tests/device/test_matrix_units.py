@@ -69,7 +69,8 @@ def test_the_second_build_names_the_target_and_opens_the_comments():
 def test_an_export_carries_the_second_build(tmp_path):
     board = device_file(tmp_path / "board.json", HOPPER)
     run(f"export gemm --a 512x512 --b 512x512 --dtype f16 --device {board} -o {tmp_path / 'out'}")
-    assert "retarget(" in (tmp_path / "out" / "gemm.c").read_text()
+    kernels = (tmp_path / "out" / "gemm.c").read_text().partition("The plan ====")[2]
+    assert "//sm_90a " in kernels
     make(tmp_path / "out")
 
 

@@ -11,7 +11,7 @@ from kernwright import TensorSpec, constant, describe, ops
 from kernwright.algorithms.variants import Variants
 from kernwright.core.device_info import Feature
 from kernwright.export.folder import write_export
-from kernwright.export.package import Package
+from kernwright.export.package import Package, Variant
 from kernwright.operators import REGISTRY
 from tests.commands import SCALE_OPERATOR, call, device_file, make, run
 from tests.examples import as_gpu
@@ -20,7 +20,7 @@ from tests.examples import as_gpu
 @pytest.fixture
 def folder(device, tmp_path, monkeypatch):
     if device.info.api != "opencl":
-        pytest.skip("only OpenCL exports have a library")
+        pytest.skip("these configs are OpenCL's")
     monkeypatch.chdir(tmp_path)
     return tmp_path / "with space"
 
@@ -119,7 +119,7 @@ def test_a_plan_for_a_reversed_view(folder, device):
     memory = np.random.default_rng(0).random((6, 5), np.float32)
     problem = describe(ops.interleave4x4, TensorSpec((6, 5), "f32", (-5, 1), 4))
     variants = Variants(problem, device.info)
-    write_export(Package("view", variants.plan(variants.default), device.info), folder)
+    write_export(Package("view", (Variant(variants.plan(variants.default), device.info),)), folder)
     compare(problem, np.frombuffer(run_demo(folder, [memory]), np.float32), {"a": memory[::-1]})
 
 
@@ -130,7 +130,7 @@ def test_every_algorithm_of_every_operator(folder, device, op):
     problem = replace(problem, constants=tuple(name for name in op.packable if name in problem.inputs))
     variants, inputs = Variants(problem, device.info), op.tuning_inputs(problem, np.random.default_rng(0))
     for config in variants.starting_points():
-        write_export(Package("layer", variants.plan(config), device.info), folder)
+        write_export(Package("layer", (Variant(variants.plan(config), device.info),)), folder)
         got = run_demo(folder, [inputs[name] for name in problem.inputs])
         if op.tolerance(problem):
             compare(problem, np.frombuffer(got, problem.output.dtype), inputs)

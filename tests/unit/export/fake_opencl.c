@@ -1,5 +1,6 @@
 /* A driver that computes nothing. It prints each call, fails the one that FAIL_AT numbers, and at exit prints how many
- * references are still held. Its first platform is broken; its second has "Small GPU", " Some CPU " and "Large GPU". */
+ * references are still held. Its first platform is broken; its second has " Some CPU ", "Small GPU" and "Large GPU".
+ * The variables that `setting` reads change what it answers. */
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <stdint.h>
@@ -7,9 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct object { int references; size_t number; void *parent; };
-static struct object objects[256];
+struct object { int references; size_t number; void *parent; char text[32]; };
+static struct object objects[1024];
 static int made, calls;
+
+static const char *setting(const char *name, const char *usual)
+{
+    return getenv(name) ? getenv(name) : usual;
+}
 
 static void count_references(void)
 {
@@ -30,7 +36,7 @@ static void *create(const char *name, size_t number, void *parent, cl_int *statu
 {
     *status = fails(name) ? CL_OUT_OF_RESOURCES : CL_SUCCESS;
     if (*status) return NULL;
-    objects[made] = (struct object){ 1, number, parent };
+    objects[made] = (struct object){ 1, number, parent, "" };
     return &objects[made++];
 }
 
@@ -57,10 +63,11 @@ COUNTS(clReleaseContext, cl_context, -1)
 COUNTS(clReleaseProgram, cl_program, -1)
 COUNTS(clReleaseKernel, cl_kernel, -1)
 COUNTS(clFinish, cl_command_queue, 0)
+COUNTS(clFlush, cl_command_queue, 0)
 
 cl_int clGetPlatformIDs(cl_uint most, cl_platform_id *ids, cl_uint *listed)
 {
-    for (uintptr_t i = 0; i < 2; i++) ids[i] = (cl_platform_id)i;
+    for (uintptr_t i = 0; i < 2 && ids; i++) ids[i] = (cl_platform_id)i;
     return *listed = 2, CL_SUCCESS;
 }
 
@@ -73,14 +80,33 @@ cl_int clGetDeviceIDs(cl_platform_id platform, cl_device_type type, cl_uint most
 
 QUERY(clGetDeviceInfo, cl_device_id, cl_device_info)
 {
-    static const char *const names[] = { "Small GPU", " Some CPU ", "Large GPU" };
-    static const cl_uint units[] = { 2, 64, 8 };
-    const uintptr_t i = (uintptr_t)handle;
-    if (what == CL_DEVICE_NAME) return strcpy(value, names[i]), CL_SUCCESS;
-    if (what == CL_DEVICE_TYPE) ANSWER(cl_device_type, i == 1 ? CL_DEVICE_TYPE_CPU : CL_DEVICE_TYPE_GPU);
-    if (what == CL_DEVICE_MAX_COMPUTE_UNITS) ANSWER(cl_uint, units[i]);
+    static const char *const names[] = { " Some CPU ", "Small GPU", "Large GPU" };
+    if (what == CL_DEVICE_TYPE) ANSWER(cl_device_type, handle ? CL_DEVICE_TYPE_GPU : CL_DEVICE_TYPE_CPU);
+    if (what == CL_DEVICE_LOCAL_MEM_SIZE) {
+        CALL;
+        ANSWER(cl_ulong, 1024);
+    }
+    const char *const text = what == CL_DEVICE_NAME      ? names[(uintptr_t)handle]
+                             : what == CL_DEVICE_VERSION ? setting("VERSION", "OpenCL 1.2")
+                                                         : setting("DRIVER", "1");
+    if (needed) *needed = strlen(text) + 1;
+    if (value) strcpy(value, text);
+    return CL_SUCCESS;
+}
+
+/* A program's binary is the start of its source. */
+QUERY(clGetProgramInfo, cl_program, cl_program_info)
+{
+    if (what == CL_PROGRAM_BINARY_SIZES) ANSWER(size_t, sizeof OWN->text);
+    if (what == CL_PROGRAM_BINARIES) memcpy(*(void **)value, OWN->text, sizeof OWN->text);
+    if (needed) *needed = sizeof(void *);
+    return CL_SUCCESS;
+}
+
+QUERY(clGetKernelInfo, cl_kernel, cl_kernel_info)
+{
     CALL;
-    ANSWER(cl_ulong, 1024);
+    ANSWER(cl_uint, OWN->number);
 }
 
 QUERY(clGetCommandQueueInfo, cl_command_queue, cl_command_queue_info)
@@ -102,7 +128,8 @@ cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device, cl_kernel
                                 void *value, size_t *needed)
 {
     CALL;
-    ANSWER(cl_ulong, getenv("LOCAL_BYTES") ? atoi(getenv("LOCAL_BYTES")) : 0);
+    if (what == CL_KERNEL_WORK_GROUP_SIZE) ANSWER(size_t, atoi(setting("KERNEL_LIMIT", "64")));
+    ANSWER(cl_ulong, atoi(setting("LOCAL_BYTES", "0")));
 }
 
 cl_int clGetProgramBuildInfo(cl_program program, cl_device_id device, cl_program_build_info what, size_t size,
@@ -133,20 +160,34 @@ cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void 
 
 cl_program clCreateProgramWithSource(cl_context context, cl_uint n, const char **lines, const size_t *sizes, cl_int *status)
 {
-    for (cl_uint i = 0; i < n && getenv("SHOW_SOURCE"); i++) fputs(lines[i], stderr);
-    return create(__func__, 0, context, status);
+    if (getenv("SHOW_SOURCE")) fwrite(lines[0], 1, sizes[0], stderr);
+    void *const handle = create(__func__, 0, context, status);
+    if (handle) snprintf(OWN->text, sizeof OWN->text, "%.*s", (int)sizes[0], lines[0]);
+    return handle;
 }
 
-cl_kernel clCreateKernel(cl_program program, const char *name, cl_int *status)
+/* Like some real drivers, it does not survive a damaged binary. */
+cl_program clCreateProgramWithBinary(cl_context context, cl_uint n, const cl_device_id *devices, const size_t *sizes,
+                                     const unsigned char **binaries, cl_int *statuses, cl_int *status)
 {
-    return create(__func__, 0, (void *)name, status);
+    if (getenv("REFUSE_BINARIES")) return *status = CL_INVALID_BINARY, NULL;
+    void *const handle = create(__func__, 0, context, status);
+    if (sizes[0] != sizeof OWN->text || binaries[0][0] < '0' || binaries[0][0] > '9' || binaries[0][1] != ' ') abort();
+    if (handle) memcpy(OWN->text, binaries[0], sizes[0]);
+    return handle;
 }
 
-cl_int clBuildProgram(cl_program program, cl_uint n, const cl_device_id *devices, const char *options,
+/* A source starts with the number of its kernel's parameters. */
+cl_kernel clCreateKernel(cl_program handle, const char *name, cl_int *status)
+{
+    return create(__func__, (size_t)atoi(OWN->text), (void *)name, status);
+}
+
+cl_int clBuildProgram(cl_program handle, cl_uint n, const cl_device_id *devices, const char *options,
                       void(CL_CALLBACK *notify)(cl_program, void *), void *data)
 {
     CALL;
-    return CL_SUCCESS;
+    return strstr(OWN->text, setting("DOES_NOT_BUILD", "nothing")) ? CL_BUILD_PROGRAM_FAILURE : CL_SUCCESS;
 }
 
 cl_int clSetKernelArg(cl_kernel kernel, cl_uint position, size_t size, const void *value)
@@ -159,6 +200,7 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_uint 
                               const size_t *grid, const size_t *local, cl_uint n, const cl_event *waits, cl_event *event)
 {
     CALL;
+    if (strcmp(OWN->parent, setting("DOES_NOT_LAUNCH", "")) == 0) return CL_OUT_OF_RESOURCES;
     printf("> %s\n", (const char *)OWN->parent);
     return CL_SUCCESS;
 }
@@ -176,3 +218,17 @@ cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem memory, cl_bool blocki
     CALL;
     return CL_SUCCESS;
 }
+
+cl_int clEnqueueWriteBuffer(cl_command_queue queue, cl_mem memory, cl_bool blocking, size_t offset, size_t size,
+                            const void *host, cl_uint n, const cl_event *waits, cl_event *event)
+{
+    CALL;
+    return CL_SUCCESS;
+}
+
+/* The runtime looks these up, and the sample plan never needs them. */
+#define UNUSED(name) void unused_##name(void) __asm__(#name); void unused_##name(void) { abort(); }
+UNUSED(clGetPlatformInfo)
+UNUSED(clCreateSubBuffer)
+UNUSED(clCreateImage)
+UNUSED(clEnqueueCopyBuffer)

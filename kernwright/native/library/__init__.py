@@ -1,0 +1,1 @@
+"""The C files that run an exported plan on the runtime."""
