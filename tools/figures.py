@@ -204,6 +204,7 @@ def headline():
 
     memory, networks = cases("h100", "memory"), cases("h200", "networks")
     batched = [case for case in networks if not case.config_id.endswith("batch1") and "mobilenet" not in case.config_id]
+    on_cpus = {own.name: cases(own, "networks") for own in folders("*-pocl")}
     of_copy, of_peer = (ratio_text(name, summary(memory, name)[0]) for name in ("copy", BEST))
     rows = [
         ["Memory-bound operators, H100", f"{of_copy} of a plain copy, and {of_peer} times {strongest_peers(memory)}"],
@@ -217,7 +218,7 @@ def headline():
             [f"{NETWORKS[name]} at batch 1 in f16, H200, Vulkan", span(cases("h200-vulkan", "networks-untuned", name))]
             for name in ("mobilenet_v2", "bert_base")
         ),
-        *([f"Networks at batch 1 in f32, CPU ({own.name})", span(cases(own, "networks"))] for own in folders("*-pocl")),
+        *([f"Networks at batch 1 in f32, CPU ({name})", span(listed)] for name, listed in on_cpus.items() if listed),
     ]
     return markdown(["Workload", "Kernwright's speed"], rows)
 
