@@ -1,7 +1,8 @@
 """What the devices that run compute shaders have in common."""
 
 from abc import abstractmethod
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from kernwright.backends.device import Device, DeviceArray, dense_spec
 from kernwright.backends.shader_array import ShaderArray
@@ -59,6 +60,31 @@ class ShaderDevice(Device):
 
     def memory_of(self, array: DeviceArray) -> tuple[Any, int]:
         return array.base_data, array.offset
+
+
+class Use(NamedTuple):
+    """Some bytes that a launch reads, and may write."""
+
+    memory: object
+    start: int
+    stop: int
+    writes: bool
+
+
+def needs_barrier(launches: Iterable[Sequence[Use]]) -> list[bool]:
+    """For each launch, whether it must wait: it and one since the last barrier use the same bytes, and one writes."""
+    waits: list[bool] = []
+    running: list[Use] = []
+    for uses in launches:
+        waits.append(
+            any(
+                memory == other.memory and start < other.stop and other.start < stop and (writes or other.writes)
+                for memory, start, stop, writes in uses
+                for other in running
+            )
+        )
+        running = [*uses] if waits[-1] else [*running, *uses]
+    return waits
 
 
 def group_counts(launch: Launch, info: DeviceInfo) -> tuple[int, ...]:

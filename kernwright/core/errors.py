@@ -17,7 +17,11 @@ class DeviceError(KernwrightError):
     """No working device, or a driver that refused an allocation or a launch."""
 
 
-class BuildError(DeviceError):
+class RefusedError(DeviceError):
+    """A kernel that a driver will not build or launch. Another variant may run."""
+
+
+class BuildError(RefusedError):
     """A kernel that the driver's compiler rejected."""
 
 

@@ -7,13 +7,15 @@ import struct
 import weakref
 import zlib
 
+from kernwright.backends.shader_device import bound_arguments, textured_bindings
 from kernwright.backends.vulkan import structs
 from kernwright.backends.vulkan.compiler import Compiler
 from kernwright.backends.vulkan.features import COMPUTE_STAGE
 from kernwright.backends.vulkan.functions import DEVICE_LOST, VulkanError, answer
 from kernwright.backends.vulkan.layouts import Layout
 from kernwright.backends.vulkan.queue import Queue
-from kernwright.backends.vulkan.spirv import interface_of
+from kernwright.backends.vulkan.spirv import Interface, interface_of
+from kernwright.core.device_info import DeviceInfo
 from kernwright.core.errors import BuildError
 from kernwright.core.plan import Launch
 
@@ -31,7 +33,7 @@ class Pipeline:
         try:
             spirv = spirv or compiler.compile(launch.source)
             self.interface = interface_of(spirv)
-            self._check_interface(launch)
+            check_interface(self.interface, launch, queue.description.info)
             self.handle, content = self._build(spirv, cached)
         except (BuildError, VulkanError) as error:
             if getattr(error, "code", 0) == DEVICE_LOST:
@@ -40,18 +42,6 @@ class Pipeline:
         destroy = functools.partial(queue.vk.DestroyPipeline, queue.handle, self.handle, None)
         weakref.finalize(self, queue.garbage.append, destroy).atexit = False
         self.binary = stored if stored and cached else _packed(spirv, content, queue.description.cache_id)
-
-    def _check_interface(self, launch: Launch) -> None:
-        interface, info, count = self.interface, self._queue.description.info, self.layout.count
-        textures = set(range(count, count + self.layout.textures))
-        if interface.other_bindings != textures or max(interface.writes, default=0) >= count:
-            raise BuildError(f"it may declare only storage buffers, at the bindings 0 to {count - 1} of its tensors")
-        if interface.has_push_constants and all(argument.kind != "offset" for argument in launch.arguments):
-            raise BuildError("it declares push constants, and is given none")
-        if interface.shared_bytes > info.local_memory:
-            raise BuildError(f"it needs {interface.shared_bytes} bytes of shared memory, of {info.local_memory}")
-        if math.prod(interface.local_size) > info.max_local_size:
-            raise BuildError(f"its local size is {interface.local_size}, and the most is {info.max_local_size} in all")
 
     def _build(self, spirv: bytes, cached: bytes) -> tuple[int, bytes]:
         """The pipeline, and the contents of a cache that holds only that."""
@@ -85,6 +75,19 @@ class Pipeline:
             module=module,
             pName=b"main",
         )
+
+
+def check_interface(interface: Interface, launch: Launch, info: DeviceInfo) -> None:
+    count = len(bound_arguments(launch))
+    textures = set(range(count, count + len(textured_bindings(launch))))
+    if interface.other_bindings != textures or max(interface.writes, default=0) >= count:
+        raise BuildError(f"it may declare only storage buffers, at the bindings 0 to {count - 1} of its tensors")
+    if interface.has_push_constants and all(argument.kind != "offset" for argument in launch.arguments):
+        raise BuildError("it declares push constants, and is given none")
+    if interface.shared_bytes > info.local_memory:
+        raise BuildError(f"it needs {interface.shared_bytes} bytes of shared memory, of {info.local_memory}")
+    if math.prod(interface.local_size) > info.max_local_size:
+        raise BuildError(f"its local size is {interface.local_size}, and the most is {info.max_local_size} in all")
 
 
 def _packed(spirv: bytes, cached: bytes, cache_id: bytes) -> bytes:

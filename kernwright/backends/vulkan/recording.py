@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from kernwright.backends import shader_device
 from kernwright.backends.device import Launcher
 from kernwright.backends.shader_device import bound_arguments, bound_range, check_local_size, textured_bindings
 from kernwright.backends.vulkan import structs
@@ -85,23 +86,13 @@ class Dispatch(Launcher):
 
 
 def needs_barrier(steps: Iterable[Step]) -> list[bool]:
-    """For each step, whether it must wait: it and one since the last barrier use the same bytes, and one writes."""
-    waits: list[bool] = []
-    running: list[tuple[Block, int, int, bool]] = []
-    for step in steps:
-        used = [*step.pipeline.interface.writes.items(), *((at, False) for at, _ in step.textures)]
-        own = [
-            (block, start, start + size, writes) for at, writes in used for block, start, size, _ in [step.bindings[at]]
-        ]
-        waits.append(
-            any(
-                block is other and start < other_stop and other_start < stop and (writes or other_writes)
-                for block, start, stop, writes in own
-                for other, other_start, other_stop, other_writes in running
-            )
-        )
-        running = own if waits[-1] else running + own
-    return waits
+    return shader_device.needs_barrier(map(_uses, steps))
+
+
+def _uses(step: Step) -> list[shader_device.Use]:
+    used = [*step.pipeline.interface.writes.items(), *((at, False) for at, _ in step.textures)]
+    bound = ((step.bindings[at], writes) for at, writes in used)
+    return [shader_device.Use(block, start, start + size, writes) for (block, start, size, _), writes in bound]
 
 
 class Recording:

@@ -68,6 +68,14 @@ def from_body(kind: Any, body: bytes) -> Any:
     return kind.from_buffer_copy((header + body).ljust(ctypes.sizeof(kind), b"\0"))
 
 
+def widened(structure_type: int, body: bytes) -> bytes:
+    """A body of properties from a 32-bit Arm machine, as a 64-bit one lays it out. Only one size_t differs."""
+    if structure_type != PhysicalDeviceProperties2.structure_type:
+        return body
+    wide = PhysicalDeviceProperties.limits.offset + PhysicalDeviceLimits.minMemoryMapAlignment.offset
+    return body[: wide - 4] + bytes(4) + body[wide - 4 : wide] + bytes(4) + body[wide:]
+
+
 def items_of(kind: Any, content: bytes) -> list[Any]:
     size = ctypes.sizeof(kind)
     return [kind.from_buffer_copy(content, at * size) for at in range(len(content) // size)]
