@@ -6,7 +6,7 @@ from kernwright import ops, tuner
 from kernwright.api.custom import custom_op
 from kernwright.api.describing import describe
 from kernwright.api.tuning import autotune, configs, prepare, tune
-from kernwright.backends.discovery import devices, get_device
+from kernwright.backends.discovery import connect, devices, get_device
 from kernwright.core.errors import (
     DatabaseError,
     DeviceError,
@@ -35,6 +35,7 @@ __all__ = [
     "UnsupportedError",
     "autotune",
     "configs",
+    "connect",
     "constant",
     "custom_op",
     "describe",

@@ -11,7 +11,7 @@ import numpy as np
 
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import DType, HostArray
-from kernwright.core.errors import UnsupportedError, invalid
+from kernwright.core.errors import DeviceError, UnsupportedError, invalid
 from kernwright.core.plan import Launch, Plan
 from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
 from kernwright.store.binaries import Binaries, binary_key
@@ -22,6 +22,14 @@ FORKED = (
     "this process was forked after its parent had found a device, and a driver does not survive that; "
     'start processes with multiprocessing.get_context("spawn"), or fork before the first use of Kernwright'
 )
+
+
+class AgentCrashError(DeviceError):
+    """A kernel or a driver has crashed the agent. Its link still worked, and another agent can be started."""
+
+
+class LinkLostError(DeviceError):
+    """The link to an agent cannot be made, has broken, or carries nonsense. No kernel is known to be at fault."""
 
 
 class DeviceArray(Protocol):
@@ -88,6 +96,8 @@ class Device(ABC):
     last_event: Any = None
     #: This process is a fork, and the driver's threads stayed behind in the parent.
     inherited = False
+    #: Those of the device's machine, if it is reached through an agent.
+    remote_cores: int | None = None
 
     @property
     def name(self) -> str:
@@ -160,6 +170,14 @@ class Device(ABC):
         start, began = self.chain(launchers), time.perf_counter()
         for _ in turns:
             start()
+        self.finish()
+        return time.perf_counter() - began
+
+    def stopwatch(self, work: Callable[[], object]) -> float:
+        """The seconds from a call of `work` to the end of what it enqueues. No time on a link to an agent counts."""
+        self.finish()
+        began = time.perf_counter()
+        work()
         self.finish()
         return time.perf_counter() - began
 

@@ -1,5 +1,6 @@
 """Finding devices, and choosing one."""
 
+import contextlib
 import functools
 import importlib
 import itertools
@@ -7,11 +8,12 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from kernwright.backends import agent_command
 from kernwright.backends.advice import how_to_get_a_device
 from kernwright.backends.device import Address, Device
 from kernwright.core.digest import digest
@@ -19,9 +21,14 @@ from kernwright.core.errors import DeviceError, invalid
 from kernwright.store.binaries import BinaryCache
 from kernwright.store.home import cache_path
 
+if TYPE_CHECKING:
+    from kernwright.backends.agent import Agent
+
 #: Each is a module of this package with Array, DRIVER_ERRORS, list_devices and device_of. With it stands the
 #: module that defines its arrays.
 _BACK_ENDS = {"opencl": "pyopencl.array", "gles": "kernwright.backends.gles", "vulkan": "kernwright.backends.vulkan"}
+#: An agent's devices have arrays of one type, whatever their API.
+_ARRAY_MODULES = {**_BACK_ENDS, "agent": "kernwright.backends.agent"}
 #: These also have `advice`, which says what to install.
 _OPTIONAL = ("gles", "vulkan")
 #: The files in /dev through which OpenGL ES drivers reach a GPU.
@@ -32,6 +39,8 @@ _lock = threading.RLock()
 _listed: dict[str, list[Device]] = {}
 _faults: dict[Address, str | None] = {}
 _chosen: dict[Any, Device] = {}
+#: What --agent has named.
+_given_agents: list["Agent"] = []
 
 
 @functools.cache
@@ -40,8 +49,8 @@ def back_end(api: str) -> ModuleType:
 
 
 def devices() -> list[Device]:
-    """The devices that work, the best first."""
-    return list(_working())
+    """The devices that work, the best first. If KERNWRIGHT_AGENT is set, they are those of that agent."""
+    return list(_working(agent=_usual_agent()))
 
 
 def get_device(device: Device | str | int | None = None) -> Device:
@@ -51,47 +60,96 @@ def get_device(device: Device | str | int | None = None) -> Device:
     """
     if isinstance(device, Device):
         return device
-    wanted = os.environ.get("KERNWRIGHT_DEVICE", "") if device is None else device
+    wanted = _checked(os.environ.get("KERNWRIGHT_DEVICE", "") if device is None else device)
+    key = (agent := _usual_agent()), wanted
+    if key not in _chosen:
+        argument = "KERNWRIGHT_DEVICE" if device is None else "device"
+        _chosen[key] = _find(str(wanted).strip().lower(), argument, wanted, agent)
+    return _chosen[key]
+
+
+def connect(command: Sequence[str | os.PathLike[str]] | str, device: str | int | None = None) -> Device:
+    """A device of another machine, through the agent that `command` starts there, such as ["ssh", "board", "./agent"].
+
+    `device` chooses among the agent's devices as in `get_device`. Each call gives a new device, with its own agent.
+    """
+    wanted = _checked("" if device is None else device)
+    return _find(str(wanted).strip().lower(), "device", wanted, _new_agent("command", command))
+
+
+@contextlib.contextmanager
+def through_agent(command: str) -> Iterator[None]:
+    """Makes `devices` and `get_device` choose among an agent's devices, in every thread."""
+    _given_agents.append(agent := _new_agent("--agent", command))
+    try:
+        yield
+    finally:
+        _given_agents.remove(agent)
+        for key in [key for key in _chosen if key[0] is agent]:
+            del _chosen[key]
+
+
+def is_through_agent() -> bool:
+    return bool(_given_agents)
+
+
+def _usual_agent() -> "Agent | None":
+    if _given_agents:
+        return _given_agents[-1]
+    return _named_agent(named) if (named := os.environ.get(agent_command.VARIABLE)) else None
+
+
+@functools.cache
+def _named_agent(command: str) -> "Agent":
+    return _new_agent(agent_command.VARIABLE, command)
+
+
+def _new_agent(argument: str, command: Any) -> "Agent":
+    agent: Agent = back_end("agent").Agent(agent_command.parse_command(argument, command))
+    return agent
+
+
+def _checked(wanted: Any) -> Any:
     if isinstance(wanted, bool) or not (isinstance(wanted, str) or hasattr(wanted, "__index__")):
         raise invalid("device", wanted, "a device, 'gpu', 'cpu', 'vulkan', 'gles', an index or a part of a name")
-    if wanted not in _chosen:
-        _chosen[wanted] = _find(
-            str(wanted).strip().lower(), "KERNWRIGHT_DEVICE" if device is None else "device", wanted
-        )
-    return _chosen[wanted]
+    return wanted
 
 
-def _find(text: str, argument: str, given: Any) -> Device:
+def _find(text: str, argument: str, given: Any, agent: "Agent | None" = None) -> Device:
     if text.isdecimal() and len(text) < 3:
-        match = next(itertools.islice(_working(), int(text), None), None)
+        match = next(itertools.islice(_working(agent=agent), int(text), None), None)
     else:
-        match = next(_working(text), None)
+        match = next(_working(text, agent), None)
     if match:
         return match
-    every = devices()
-    faults = [f"{at_address(address).name} is listed, but {fault}" for address, fault in _faults.items() if fault]
+    every = list(_working(agent=agent))
+    listed = (device for api in _BACK_ENDS for device in _devices_at(agent, api))
+    faults = [f"{own.name} is listed, but {fault}" for own in listed if (fault := _faults.get(own.address))]
+    if agent:
+        place, hints = "through the agent", [*faults, *agent.notes]
+    else:
+        place, hints = "here", [*faults, back_end(text).advice()] if text in _OPTIONAL else []
     if not every:
-        advice = back_end(text).advice() if text in _OPTIONAL else how_to_get_a_device()
-        raise DeviceError("\n".join(["No working device was found.", *faults, advice]))
+        first = "No working device was found through the agent." if agent else "No working device was found."
+        raise DeviceError("\n".join([first, *(hints if agent or hints else [*faults, how_to_get_a_device()])]))
     names = ", ".join(f"{index} ({device.info.key}, {device.info.kind})" for index, device in enumerate(every))
-    hints = [*faults, back_end(text).advice()] if text in _OPTIONAL else []
-    raise invalid(argument, given, "\n".join([f"one of the devices here: {names}", *hints]))
+    raise invalid(argument, given, "\n".join([f"one of the devices {place}: {names}", *hints]))
 
 
-def _working(text: str = "") -> Iterator[Device]:
+def _working(text: str = "", agent: "Agent | None" = None) -> Iterator[Device]:
     """Lazily, so that a back end loads and a device is probed only if no better device will do."""
     keyword = text in ("gpu", "cpu", *_BACK_ENDS)
-    for api, cpus in _search_order():
+    for api, cpus in _search_order(agent is not None or _shows_a_gpu()):
         if (text in _BACK_ENDS and text != api) or text == ("gpu" if cpus else "cpu"):
             continue
-        listed = [device for device in _devices_of(api) if (device.info.kind == "cpu") == cpus]
+        listed = [device for device in _devices_at(agent, api) if (device.info.kind == "cpu") == cpus]
         for device in sorted(listed, key=lambda device: (device.info.kind != "gpu", -device.info.compute_units)):
             matches = text in (device.info.kind, api) if keyword else text in device.info.key.lower()
             if matches and _fault(device) is None:
                 yield device
 
 
-def _search_order() -> list[tuple[str, bool]]:
+def _search_order(may_have_a_gpu: bool) -> list[tuple[str, bool]]:
     """Back ends, each with whether to take its CPUs or its other devices.
 
     To ask EGL for a GPU is to start Mesa and its LLVM. Where there is no sign of one, OpenCL's CPUs are tried first.
@@ -100,7 +158,7 @@ def _search_order() -> list[tuple[str, bool]]:
     """
     middle = [("gles", False), ("opencl", True)]
     last = [("vulkan", False), ("gles", True), ("vulkan", True)]
-    return [("opencl", False), *(middle if _shows_a_gpu() else reversed(middle)), *last]
+    return [("opencl", False), *(middle if may_have_a_gpu else reversed(middle)), *last]
 
 
 def _shows_a_gpu() -> bool:
@@ -114,7 +172,16 @@ def _devices_of(api: str) -> list[Device]:
         return _listed[api]
 
 
+def _devices_at(agent: "Agent | None", api: str) -> list[Device]:
+    with _lock:
+        return agent.devices_of(api) if agent else _devices_of(api)
+
+
 def at_address(address: Address) -> Device:
+    """An address with an agent's command starts an agent."""
+    if address.agent:
+        reopened: Device = back_end("agent").reopen(address)
+        return reopened
     for device in _devices_of(address.api):
         if device.address == address:
             return device
@@ -138,7 +205,7 @@ def device_of(argument: str, array: Any) -> Device:
 @functools.cache
 def _api_of(kind: type) -> str | None:
     # No array can exist before the module that defines it has loaded, and asking must not load it.
-    loaded = (api for api, module in _BACK_ENDS.items() if module in sys.modules)
+    loaded = (api for api, module in _ARRAY_MODULES.items() if module in sys.modules)
     return next((api for api in loaded if issubclass(kind, back_end(api).Array)), None)
 
 
@@ -154,15 +221,14 @@ def _fault(device: Device) -> str | None:
     Success is remembered on disk. Failure is not, since installing what was missing must be enough to cure it.
     """
     with _lock:
-        if device.address not in _faults:
-            cache, key = (
-                BinaryCache(cache_path() / "devices"),
-                digest([device.info.key, device.info.driver, sys.prefix]),
-            )
-            _faults[device.address] = None if cache.get(key) else _probe(device.address)
-            if _faults[device.address] is None and not cache.get(key):
+        address = device.address
+        if address not in _faults or (address.agent and _faults[address]):  # A link may have come back.
+            cache = BinaryCache(cache_path() / "devices")
+            key = digest([device.info.key, device.info.driver, "agent" if address.agent else sys.prefix])
+            _faults[address] = None if cache.get(key) else _probe(address)
+            if _faults[address] is None and not cache.get(key):
                 cache[key] = b"works"
-        return _faults[device.address]
+        return _faults[address]
 
 
 def _probe(address: Address) -> str | None:

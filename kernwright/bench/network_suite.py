@@ -98,7 +98,7 @@ def measure(case: NetworkCase, device: Device, seconds: float, more: bool, peers
         [(name, spec)] = model.inputs.items()
         x = _sample(spec)
         inputs = {name: device.to_device(x)}
-        ours = Contender(lambda: model.run(inputs), device.finish, lambda: model.run(inputs)[0].get())
+        ours = Contender.on(device, lambda: model.run(inputs), lambda: model.run(inputs)[0].get())
         others, expected = _contenders(peers, path, case, x, device), _expected(path, name, x)
     for name, contender in {"tuned": ours, **others}.items():
         assert contender.result is not None

@@ -61,7 +61,7 @@ def _measure(problem: Problem, fixture: Fixture, device: Device, peer_names: Seq
 
     def ours(config: Config) -> Contender:
         kernel = Kernel(problem, device, config)
-        return Contender(functools.partial(kernel, *tensors, out=verifier.arrays[-1]), device.finish)
+        return Contender.on(device, functools.partial(kernel, *tensors, out=verifier.arrays[-1]))
 
     resized = _other_local_sizes(variants)
     sizes = {str(config): ours(config) for config in resized}
@@ -76,7 +76,7 @@ def _measure(problem: Problem, fixture: Fixture, device: Device, peer_names: Seq
             raise TuningError(f"the {name} kernel of {problem.config_id} is wrong: {fault}")
     moved = problem.op.bytes_moved(problem)
     copy, copied = fastest_copy(device, moved)
-    seconds = time_interleaved({**contenders, "copy": Contender(copy, device.finish), **others})
+    seconds = time_interleaved({**contenders, "copy": Contender.on(device, copy), **others})
     seconds["copy"] *= moved / copied
     return Case(problem.config_id, moved, problem.op.flops(problem), tuned.config, tuned.origin, seconds, wrong)
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from kernwright.backends.device import Device
 from kernwright.core.dtypes import HostArray
 
 CALLS, ROUNDS = 20, 7
@@ -20,6 +21,12 @@ class Contender(NamedTuple):
     result: Callable[[], HostArray] | None = None
     #: Returns when its threads have let go of the cores. It is not timed.
     settle: Callable[[], object] = lambda: None
+    #: Times some calls in place of the host's clock.
+    stopwatch: Callable[[Callable[[], object]], float] | None = None
+
+    @staticmethod
+    def on(device: Device, call: Callable[[], object], result: Callable[[], HostArray] | None = None) -> "Contender":
+        return Contender(call, device.finish, result, stopwatch=device.stopwatch)
 
 
 def time_interleaved(contenders: Mapping[str, Contender], rounds: int = ROUNDS) -> dict[str, float]:
@@ -39,9 +46,13 @@ def time_interleaved(contenders: Mapping[str, Contender], rounds: int = ROUNDS) 
 
 
 def _seconds(contender: Contender, calls: int) -> float:
-    call = contender.call
+    def work(call: Callable[[], object] = contender.call) -> None:
+        for _ in range(calls):
+            call()
+
+    if contender.stopwatch:
+        return contender.stopwatch(work) / calls
     start = time.perf_counter()
-    for _ in range(calls):
-        call()
+    work()
     contender.wait()
     return (time.perf_counter() - start) / calls

@@ -12,6 +12,7 @@ from kernwright.bench.peers import installed_peers
 from kernwright.bench.results import Case, Results, summary
 from kernwright.bench.running import measure_cases, tune_cases
 from kernwright.bench.suites import SUITES
+from kernwright.cli.agent_option import agent_option
 from kernwright.cli.output import json_option, print_json, print_table
 from kernwright.core.errors import invalid
 from kernwright.core.problem import Problem
@@ -37,6 +38,7 @@ _ARITHMETIC_SUITES = ("gemm", "conv", "attention")
 @click.option("--peers", help="The peers to time, joined by commas, or none.  [default: all that are installed]")
 @click.option("--again", is_flag=True, help="Time saved cases again. With --seconds, also search further.")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="The results file.")
+@agent_option
 @json_option
 def bench(
     suite: str,
@@ -58,7 +60,10 @@ def bench(
       kernwright bench memory --only f32 --seconds 5
     """
     chosen, whole = get_device(device), suite == network_suite.NAME
-    peer_names = _peer_names(peers, network_suite.installed_peers() if whole else installed_peers())
+    if chosen.address.agent and (suite == "overhead" or (peers or "none").lower() != "none"):
+        raise click.UsageError("The peers and the overhead suite run on the host, so they cannot go through an agent.")
+    installed = [] if chosen.address.agent else network_suite.installed_peers() if whole else installed_peers()
+    peer_names = _peer_names(peers, installed)
     if suite == "overhead":
         _print_overhead(chosen, as_json)
         return

@@ -1,10 +1,12 @@
 import click
 
 import kernwright
+from kernwright.cli.agent_option import agent_option
 from kernwright.cli.output import json_option, print_json, print_table
 
 
 @click.command()
+@agent_option
 @json_option
 def devices(as_json: bool) -> None:
     """List the devices that work, the default first.

@@ -8,6 +8,7 @@ import click
 
 from kernwright.api.describing import signature_of
 from kernwright.api.spelling import describe_spelled, find_operator
+from kernwright.cli.agent_option import AGENT_OPTION
 from kernwright.cli.models import is_model
 from kernwright.core.errors import UnsupportedError
 from kernwright.core.problem import Op
@@ -26,7 +27,7 @@ class OperatorGroup(click.Group):
         self, name: str, callback: Callable[..., None], params: list[click.Parameter], **settings: Any
     ) -> None:
         super().__init__(name, options_metavar="", subcommand_metavar=f"{self.target} [OPTIONS]", **settings)
-        self.action, self.shared = callback, params
+        self.action, self.shared = callback, [*params, AGENT_OPTION]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Moves the operator's name to the front, so that its subcommand parses every option."""

@@ -9,6 +9,7 @@ import click
 
 from kernwright.backends.device import Device
 from kernwright.backends.discovery import get_device
+from kernwright.cli.agent_option import agent_option
 from kernwright.cli.arrays import read_inputs, write_outputs
 from kernwright.cli.db import announce
 from kernwright.cli.models import BATCH_OPTION, MODEL_OPTIONS, parse_shapes
@@ -45,6 +46,7 @@ _Row = dict[str, Any]
 @click.option("--profile", is_flag=True, help="Time each layer.")
 @click.option("--top", type=click.IntRange(1), metavar="N", help="Profile, and list only the N slowest layers.")
 @click.option("--check", "compare", is_flag=True, help="Compare the outputs and each layer with onnxruntime.")
+@agent_option
 @json_option
 def run(
     path: Path,

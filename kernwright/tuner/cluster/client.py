@@ -12,8 +12,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from kernwright.backends.device import LinkLostError
+from kernwright.backends.discovery import is_through_agent
 from kernwright.core.device_info import DeviceInfo
-from kernwright.core.errors import DeviceError, KernwrightError, TuningError
+from kernwright.core.errors import DeviceError, InvalidArgumentError, KernwrightError, TuningError
 from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
 from kernwright.tuner.budget import Budget
@@ -39,6 +41,10 @@ def tune_on_cluster(
 
     `device` is resolved on each worker. Identical devices share the trials of each problem.
     """
+    if is_through_agent():
+        raise InvalidArgumentError(
+            "a cluster's workers take no agent's command from a caller; start each with KERNWRIGHT_AGENT set to its own"
+        )
     finished: queue.SimpleQueue[Finished | BaseException | None] = queue.SimpleQueue()
 
     def work(runner: Runner, show_progress: bool) -> None:
@@ -121,6 +127,14 @@ class _Fleet:
             return None
         return offer
 
+    def retire(self, worker: str, reason: Exception) -> None:
+        """For a worker that has lost its device."""
+        with self._lock:
+            if worker in self._offers:
+                self._offers = {other: offer for other, offer in self._offers.items() if other != worker}
+                self._refusals[worker] = f"{worker}: {str(reason).splitlines()[0]}"
+                warnings.warn(f"passing over {self._refusals[worker]}", stacklevel=2)
+
     def serving(self, info: DeviceInfo) -> dict[str, remote.Offer]:
         """One worker for each physical device of this kind. Others with the same device stand by."""
         first: dict[Any, tuple[str, remote.Offer]] = {}
@@ -201,11 +215,17 @@ class _ClusterRunner(Runner):
             return abandoned.is_set() or self._fleet.ended.is_set()
 
         try:
-            with self._least_busy() as (worker, offer):
-                if worker not in placed:
-                    placed[worker] = scheduler.place(worker, source)
-                task = functools.partial(remote.carry_out, remote.Order(self._caller, offer, serial, method, arguments))
-                return scheduler.call(worker, unwanted, task, placed[worker])
+            while True:
+                with self._least_busy() as (worker, offer):
+                    if worker not in placed:
+                        placed[worker] = scheduler.place(worker, source)
+                    order = remote.Order(self._caller, offer, serial, method, arguments)
+                    try:
+                        return scheduler.call(
+                            worker, unwanted, functools.partial(remote.carry_out, order), placed[worker]
+                        )
+                    except LinkLostError as error:
+                        self._fleet.retire(worker, error)
         except (WorkerLost, TuningError):
             if unwanted():
                 raise _Ended from None

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernwright.backends.device import Address
-from kernwright.backends.discovery import at_address, get_device
+from kernwright.backends.device import Address, Device
+from kernwright.backends.discovery import get_device
 from kernwright.core.device_info import DeviceInfo
+from kernwright.core.digest import digest
 from kernwright.core.errors import TuningError
 from kernwright.core.problem import Problem
 from kernwright.tuner.measure.fixture import Fixture
@@ -26,6 +27,7 @@ class Offer(NamedTuple):
     """The device that a worker has for a caller."""
 
     hostname: str
+    #: Tells the host's devices apart. An agent's command is no part of it, and a worker takes none from a caller.
     address: Address
     info: DeviceInfo
     width: int
@@ -41,11 +43,18 @@ class Order(NamedTuple):
     arguments: tuple[Any, ...]
 
 
+_offered: dict[Address, Device] = {}
+
+
 def survey(wanted: str | None, threads: int) -> Offer:
+    """A worker with KERNWRIGHT_AGENT in its own environment offers a device of that agent."""
     device = get_device(wanted)
     # On a CPU even a build takes the device, so there is nothing to overlap.
-    width = 1 if device.info.kind == "cpu" else min(usual_width(device.info), threads)
-    return Offer(socket.gethostname(), device.address, device.info, width)
+    width = 1 if device.info.kind == "cpu" else min(usual_width(device.info, device.remote_cores), threads)
+    api, position, command, _ = device.address
+    address = Address(api, position, identity=digest(command) if command else "")
+    _offered[address] = device
+    return Offer(socket.gethostname(), address, device.info, width)
 
 
 class _HostLock(TimingLock):
@@ -53,7 +62,9 @@ class _HostLock(TimingLock):
 
     def __init__(self, address: Address) -> None:
         super().__init__()
-        name = "-".join(map(str, ("kernwright", os.getuid(), address.api, *address.position)))
+        name = "-".join(
+            map(str, ("kernwright", os.getuid(), address.api, *address.position, *filter(None, [address.identity])))
+        )
         self._path = Path(tempfile.gettempdir(), f"{name}.lock")
 
     @contextlib.contextmanager
@@ -69,7 +80,9 @@ class _HostLock(TimingLock):
 
 class _Service:
     def __init__(self, offer: Offer) -> None:
-        self.runner = LocalRunner(at_address(offer.address), offer.width, _HostLock(offer.address))
+        if offer.address not in _offered:
+            raise TuningError("this worker has offered no such device")
+        self.runner = LocalRunner(_offered[offer.address], offer.width, _HostLock(offer.address))
         self.serial = self.orders = 0
         self.expiry: threading.Timer | None = None
 

@@ -3,9 +3,11 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from kernwright.backends.agent.device import AgentDevice, Timing
 from kernwright.backends.device import Device, DeviceArray
 from kernwright.codegen.dialect import ceil_div
 from kernwright.core.device_info import DeviceInfo
@@ -25,6 +27,13 @@ _SAMPLES = 5
 # A first sample this much slower than the best so far needs no second.
 _CLEAR_LOSS = 1.25
 _RACE_ROUNDS = range(3, 16)
+
+
+class _Sample(NamedTuple):
+    executor: Executor
+    runs: int
+    #: It is left out if a run took longer than this in every sample before it.
+    limit: float = math.inf
 
 
 class Harness:
@@ -81,33 +90,47 @@ class Harness:
     def time(self, plan_hash: str, best: float) -> list[float]:
         """Seconds for one run, in a few samples, or in one if it is clearly slower than `best`."""
         executor = self._checked[plan_hash]
-        single = self._sample(executor, 1)
-        if single > max(_CLEAR_LOSS * best, _SAMPLE_SECONDS) and single > 2 * best:
-            return [single]
-        batch = _batch_size(min(single, best))
-        samples = [self._sample(executor, batch)]
-        if min(samples[0], single) <= _CLEAR_LOSS * best:
-            samples += [self._sample(executor, batch) for _ in range(_SAMPLES - 1 if single < 0.1 else 1)]
-        return samples
+        if best == math.inf:
+            [best] = self._timed([_Sample(executor, 1)])
+        batch, more = _batch_size(best), _SAMPLES - 1 if best < 0.1 else 1
+        first = _Sample(executor, batch, max(2 * best, _SAMPLE_SECONDS))
+        others = [_Sample(executor, batch, _CLEAR_LOSS * best)] * more
+        single, *samples = self._timed([_Sample(executor, 1), first, *others])
+        if _batch_size(single) > 2 * batch:  # It is so far ahead that the batches were too short.
+            return self._timed([_Sample(executor, _batch_size(single))] * _SAMPLES)
+        return samples or [single]
 
     def race(self, plan_hashes: Sequence[str], seconds: float) -> list[list[float]]:
         """Times checked plans in turn, round after round, so that a change in the machine's speed hits all alike."""
         executors, end = [self._checked[plan_hash] for plan_hash in plan_hashes], time.perf_counter() + seconds
-        batches = [_batch_size(self._sample(executor, 2) / 2) for executor in executors]
+        batches = [_batch_size(own / 2) for own in self._timed([_Sample(executor, 2) for executor in executors])]
         samples: list[list[float]] = [[] for _ in executors]
         for done in range(_RACE_ROUNDS.stop):
             if done >= _RACE_ROUNDS.start and time.perf_counter() > end:
                 break
-            for turn in range(len(executors)):
-                at = (turn + done) % len(executors)
-                samples[at].append(self._sample(executors[at], batches[at]))
+            order = [(turn + done) % len(executors) for turn in range(len(executors))]
+            for at, own in zip(order, self._timed([_Sample(executors[at], batches[at]) for at in order]), strict=True):
+                samples[at].append(own)
         return samples
 
     def keep(self, plan: Plan) -> None:
         """Puts the winner in the binary cache, so that its first use compiles nothing."""
         self._device.launchers(plan, BinaryCache(cache_path()))
 
-    def _sample(self, executor: Executor, runs: int) -> float:
+    def _timed(self, samples: Sequence[_Sample]) -> list[float]:
+        """The seconds for one run in each sample. An agent is given all of them at once, with their limits."""
+        if isinstance(self._device, AgentDevice):
+            return self._device.timings(
+                [Timing(own._each_call, self._turns(own, runs), runs, limit) for own, runs, limit in samples]
+            )
+        found: list[float] = []
+        for executor, runs, limit in samples:
+            if min(found, default=0) <= limit:
+                found.append(executor.seconds(self._turns(executor, runs)) / runs)
+        return found
+
+    def _turns(self, executor: Executor, runs: int) -> Iterator[None]:
+        """Binds the next set of tensors for each run."""
         sets = self._sets
         executor.bind(sets[0])
 
@@ -118,7 +141,7 @@ class Harness:
                     executor.bind(sets[self._turn])
                 yield
 
-        return executor.seconds(turns()) / runs
+        return turns()
 
 
 def _batch_size(seconds: float) -> int:

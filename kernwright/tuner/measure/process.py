@@ -10,12 +10,12 @@ import tempfile
 import threading
 from typing import Any
 
-from kernwright.backends.device import Address
+from kernwright.backends.device import Address, LinkLostError
 from kernwright.backends.discovery import child_environment
 from kernwright.core.errors import TuningError
 from kernwright.core.records import Status
 
-_START_SECONDS = 120
+_START_SECONDS, _PING_SECONDS = 120, 20
 
 
 class WorkerFailure(Exception):
@@ -74,6 +74,10 @@ class Process:
             raise
         finally:
             deadline.cancel()
+        if status in ("lost", "crashed"):
+            self.kill()  # Its agent is gone, and the next worker starts another.
+        if status == "lost":
+            raise LinkLostError(value)
         if status != "ok":
             raise WorkerFailure(status, value)
         return value
@@ -127,8 +131,19 @@ class Worker:
             process.call(_START_SECONDS, "ping")
         except WorkerFailure as failure:
             process.kill()
+            if self._address.agent:
+                raise LinkLostError(f"the agent could not open the device: {failure.reason}") from None
             raise TuningError(f"a worker process could not open the device: {failure.reason}") from None
         return process
+
+    def confirm_link(self) -> None:
+        """Raises LinkLostError unless an agent answers: the one that it has, or else a new one."""
+        if (process := self._process) and process.is_alive:
+            try:
+                process.call(_PING_SECONDS, "ping")
+            except (WorkerFailure, LinkLostError):
+                process.kill()
+        self.process()
 
     def holds(self, source: object) -> bool:
         process = self._process

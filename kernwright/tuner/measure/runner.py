@@ -6,12 +6,12 @@ import queue
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
-from kernwright.backends.device import Device
+from kernwright.backends.device import Device, LinkLostError
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.errors import TuningError
 from kernwright.core.plan import Plan
@@ -52,7 +52,7 @@ class Runner(ABC):
     def submit(self, plan: Plan, deadline: float, best: float) -> Future[Measurement]:
         """Builds, checks and times a plan. Each step on the device may take `deadline` seconds.
 
-        The future raises TuningError if the fault is not the plan's.
+        The future raises TuningError if the fault is not the plan's, and LinkLostError if an agent is out of reach.
         """
 
     @abstractmethod
@@ -85,10 +85,13 @@ class Runner(ABC):
         self.close()
 
 
-def usual_width(info: DeviceInfo) -> int:
-    """How many plans this host can work on at once."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_CPU_WORKERS) if info.kind == "cpu" else max(1, min(cores - 2, _MOST_BUILDERS))
+def usual_width(info: DeviceInfo, cores: int | None = None) -> int:
+    """How many plans this host can work on at once. `cores` are those of the device's machine, if that is another."""
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if info.kind == "cpu":
+        return min(own, cores or own, _MOST_CPU_WORKERS)
+    # A phone that compiles on all of its cores grows hot, and slows its GPU down.
+    return max(1, min(own - 2, _MOST_BUILDERS, cores // 2 if cores else own))
 
 
 class LocalRunner(Runner):
@@ -96,11 +99,13 @@ class LocalRunner(Runner):
 
     For a GPU they only build, and hand their binaries to the one worker that has the data. On a CPU each builds and
     checks its own plan, since its driver compiles again at the first launch; and all pause while one of them times.
+    For a device behind an agent, each worker starts an agent of its own.
     """
 
     def __init__(self, device: Device, width: int | None = None, lock: TimingLock | None = None) -> None:
         self.info = device.info
-        self.width = width or usual_width(device.info)
+        self.width = width or usual_width(device.info, device.remote_cores)
+        self._is_remote = bool(device.address.agent)
         self._on_host = device.info.kind == "cpu"
         self._workers = [Worker(device.address) for _ in range(self.width)]
         self._timer = self._workers[0] if self._on_host else Worker(device.address)
@@ -137,6 +142,11 @@ class LocalRunner(Runner):
 
     def race(self, plans: Sequence[Plan], deadline: float, seconds: float) -> list[Measurement]:
         abandoned = self._abandoned
+        return self._over_link(lambda: self._race(plans, deadline, seconds, abandoned), abandoned)
+
+    def _race(
+        self, plans: Sequence[Plan], deadline: float, seconds: float, abandoned: threading.Event
+    ) -> list[Measurement]:
         with self._timing_lock.alone():
             worker = self._ready() or self._timer
             results = [Measurement("ok")] * len(plans)
@@ -156,7 +166,7 @@ class LocalRunner(Runner):
         return [Measurement("ok", tuple(own)) for own in samples]
 
     def keep(self, plan: Plan) -> None:
-        with self._timing_lock.alone(), contextlib.suppress(WorkerFailure, TuningError):
+        with self._timing_lock.alone(), contextlib.suppress(WorkerFailure, TuningError, LinkLostError):
             (self._ready() or self._timer).process().call(_BUILD_SECONDS, "keep", plan)
 
     def close(self) -> None:
@@ -172,13 +182,41 @@ class LocalRunner(Runner):
         return self._timing_lock.briefly(0.3) if self._on_host else contextlib.nullcontext()
 
     def _trial(self, plan: Plan, deadline: float, best: float, abandoned: threading.Event) -> Measurement:
-        if self._on_host:
+        def attempt() -> list[Measurement]:
+            if not self._on_host:
+                return [self._build(plan) or self._measure(self._timer, plan, deadline, best, abandoned)]
             with self._borrowed() as worker:
-                measured = self._measure(worker, plan, deadline, best, abandoned)
-        else:
-            measured = self._build(plan) or self._measure(self._timer, plan, deadline, best, abandoned)
+                return [self._measure(worker, plan, deadline, best, abandoned)]
+
+        [measured] = self._over_link(attempt, abandoned)
         _go_on_unless(abandoned)  # Its worker may have been killed, which is no crash of the plan's.
         return measured
+
+    def _over_link(self, attempt: Callable[[], list[Measurement]], abandoned: threading.Event) -> list[Measurement]:
+        """Blames no plan for a broken link: it tries again if a new agent answers, and else raises LinkLostError."""
+        # When a cable was out for a moment, every worker finds that out at its next use.
+        for _ in range(self.width + 1):
+            try:
+                results = attempt()
+            except LinkLostError:
+                self._confirm_link(abandoned)
+                continue
+            # A link that has gone silent looks like a kernel that hangs.
+            if self._is_remote and any(result.status in ("timeout", "crashed") for result in results):
+                self._confirm_link(abandoned)
+            return results
+        return attempt()
+
+    def _confirm_link(self, abandoned: threading.Event) -> None:
+        _go_on_unless(abandoned)
+        try:
+            with self._borrowed() as worker, self._timing_lock.together():
+                worker.confirm_link()
+        except LinkLostError as error:
+            _go_on_unless(abandoned)
+            raise LinkLostError(
+                f"{error}\nThe finished trials are kept, and the same command goes on from them."
+            ) from None
 
     def _build(self, plan: Plan) -> Measurement | None:
         """None if the timing worker has what it needs."""
@@ -291,6 +329,6 @@ def _failed(process: Process, failure: WorkerFailure) -> Measurement:
         # Some drivers refuse all further work after a kernel has failed. A launch that was only refused does no harm.
         try:
             process.call(5, "ping")
-        except WorkerFailure:
+        except (WorkerFailure, LinkLostError):
             process.kill()
     return Measurement(failure.status, reason=failure.reason)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from kernwright.algorithms.tiling import Tiling
+from kernwright.backends.agent import AgentDevice
 from kernwright.backends.device import Device, DeviceArray
 from kernwright.codegen.grid import Grid
 from kernwright.codegen.view import View
@@ -16,6 +17,7 @@ from kernwright.runtime.executor import Executor
 from kernwright.store.binaries import Binaries
 from kernwright.tuner.measure.canaries import INPUT_PATTERN, OUTPUT_PATTERN, SCRATCH_PATTERN, Guarded
 from kernwright.tuner.measure.fixture import Answer, Fixture
+from kernwright.tuner.measure.remote_screen import RemoteScreen
 
 # Above this many elements, comparing on the device repays the build of the kernel that does it.
 _LARGE = 1 << 19
@@ -33,6 +35,10 @@ class Verifier:
         self.tensors = [*inputs, *(output.guarded for output in self._outputs)]
         self.arrays = [guarded.array for guarded in self.tensors]
         self._fill_inputs()
+        self._remote_screen = None
+        if isinstance(device, AgentDevice):
+            answers = dict(zip(self.tensors[len(inputs) :], fixture.answers, strict=True))
+            self._remote_screen = RemoteScreen(device, self._watched_inputs().values(), answers)
 
     def load(self, plan: Plan, binaries: Binaries | None = None) -> tuple[Executor, dict[str, Guarded]]:
         """An executor for a plan, and the guarded buffers of its own that it uses."""
@@ -49,6 +55,8 @@ class Verifier:
         for output in self._outputs:
             output.poison()
         executor.run(self.arrays)
+        if self._remote_screen and self._remote_screen.passes([*self.tensors, *own.values()]):
+            return None
         self.device.finish()
         fault = (
             _overrun({**self.inputs, **own}, thorough=False)
@@ -65,12 +73,16 @@ class Verifier:
             guarded.poison()
             guarded.set(self.fixture.inputs[name])
 
-    def _changed_input(self) -> str | None:
+    def _watched_inputs(self) -> dict[str, Guarded]:
         """The large inputs of trusted kernels are left to the final round, whose check fails if they have changed."""
         largest = _LARGE if self.fixture.trusted else math.inf
-        for name, guarded in self.inputs.items():
-            checked = 0 < guarded.spec.size <= largest and 0 not in guarded.spec.strides
-            if checked and mismatch(guarded.get(), self.fixture.inputs[name], 0):
+        return {
+            name: own for name, own in self.inputs.items() if 0 < own.spec.size <= largest and 0 not in own.spec.strides
+        }
+
+    def _changed_input(self) -> str | None:
+        for name, guarded in self._watched_inputs().items():
+            if mismatch(guarded.get(), self.fixture.inputs[name], 0):
                 return f"it wrote to its input {name}"
         return None
 
@@ -91,7 +103,8 @@ class _Output:
             self._poison = Guarded(device, spec, misaligned)
             self._poison.set(poison)
         comparable = spec.dtype in FLOATS or (not answer.tolerance and spec.itemsize <= 4)
-        self._screen = _Screen(device, answer) if spec.size > _LARGE and spec.is_dense and comparable else None
+        screened = spec.size > _LARGE and spec.is_dense and comparable and not isinstance(device, AgentDevice)
+        self._screen = _Screen(device, answer) if screened else None
 
     def poison(self) -> None:
         if self._poison:

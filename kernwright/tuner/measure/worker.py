@@ -3,6 +3,7 @@
 It reads (method, arguments) from standard input, calls that on a Harness, and writes back (status, value).
 """
 
+import functools
 import os
 import pickle
 import queue
@@ -11,7 +12,7 @@ import threading
 import traceback
 from typing import IO, Any
 
-from kernwright.backends.device import Address
+from kernwright.backends.device import Address, AgentCrashError, LinkLostError
 from kernwright.backends.discovery import at_address, back_end
 from kernwright.core.errors import BuildError, KernwrightError
 from kernwright.tuner.measure.harness import Harness
@@ -28,11 +29,17 @@ def serve(address: Address) -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     requests: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(sys.stdin.buffer, requests), daemon=True).start()
-    harness, driver_errors = Harness(at_address(address)), back_end(address.api).DRIVER_ERRORS
+    # The first request opens the device, and so is told why that failed.
+    harness = functools.cache(lambda: Harness(at_address(address)))
+    driver_errors = back_end(address.api).DRIVER_ERRORS
     while True:
         method, arguments = requests.get()
         try:
-            reply = "ok", getattr(harness, method)(*arguments)
+            reply = "ok", getattr(harness(), method)(*arguments)
+        except LinkLostError as error:
+            reply = "lost", str(error)
+        except AgentCrashError as error:
+            reply = "crashed", str(error)
         except BuildError as error:
             reply = "build_failed", str(error)
         except (KernwrightError, MemoryError, *driver_errors) as error:

@@ -171,7 +171,7 @@ def test_the_layout_that_runs_faster_is_tuned_unless_time_is_short(device, monke
 
 def test_workers_fill_the_cache(opencl, home, monkeypatch):
     monkeypatch.setattr(building, "_KERNELS_PER_WORKER", 1)
-    monkeypatch.setattr("kernwright.tuner.measure.runner.usual_width", lambda info: 2)
+    monkeypatch.setattr("kernwright.tuner.measure.runner.usual_width", lambda *_: 2)
     plans = [layer.choice.plan for layer in Network.read(MODEL).program(opencl.info).layers[-3:-1]]
     cache = BinaryCache(home / "cache")
     building.build_missing(plans, opencl, cache)

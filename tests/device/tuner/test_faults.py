@@ -24,7 +24,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="finds processes
 ONE_AT_A_TIME = """
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with it ignored.
-kernwright.tuner.measure.runner.usual_width = lambda info: 1
+kernwright.tuner.measure.runner.usual_width = lambda *_: 1
 kernwright.tune(problem_of({}, timeout=3600), trials=9)
 """
 FAULTS = {
