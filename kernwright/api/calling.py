@@ -10,13 +10,14 @@ import numpy as np
 from kernwright.api.describing import describe, parameter_value
 from kernwright.api.tuning import AUTOTUNER, prepare
 from kernwright.backends.device import Device, host_array
-from kernwright.backends.discovery import get_device, is_device_array
+from kernwright.backends.discovery import device_of, get_device, is_device_array
 from kernwright.core.errors import invalid
 from kernwright.core.problem import Op
 from kernwright.core.tensor import MAX_ALIGNMENT
 from kernwright.operators.common.arguments import plain
 from kernwright.runtime.constant import Constant, holder_of
 from kernwright.runtime.kernel import Kernel
+from kernwright.runtime.per_device import PerDevice
 from kernwright.store.database import Database
 
 _KERNELS_KEPT = 1024
@@ -26,18 +27,18 @@ _OWN_KEY = {int, str, type(None)}
 _LONG = 8
 _FLOATS = {float, np.float32, np.float64}
 
-_kernels: dict[Any, tuple[Kernel, int]] = {}
+_kernels: PerDevice[dict[Any, tuple[Kernel, int]]] = PerDevice()
 
 
 def call(op: Op, tensors: tuple[Any, ...], params: Mapping[str, Any], out: Any, device: Any) -> Any:
     key: list[Any] = [value if type(value) in _OWN_KEY else _key(value) for value in params.values()]
-    given, queue = [*tensors, out], None
+    given, first = [*tensors, out], None
     for position, tensor in enumerate(given):
         if tensor is None:
             key.append(None)
         elif is_device_array(tensor):
             key.append((tensor.shape, tensor.dtype, tensor.strides, tensor.offset % MAX_ALIGNMENT))
-            queue = queue or (tensor.queue,)
+            first = tensor if first is None else first
         elif isinstance(tensor, Constant):
             key.append(tensor._key)
         elif position < len(tensors):
@@ -45,16 +46,17 @@ def call(op: Op, tensors: tuple[Any, ...], params: Mapping[str, Any], out: Any, 
             key.append((host.shape, host.dtype))
         else:
             key.append(None)
-    # A queue tells the device as well as the device itself does, and is quicker to come by.
-    place = queue if queue and device is None else _device_for(op, given, device)
-    whole = (op, place, os.environ.get("KERNWRIGHT_HOME"), *key)
-    kernel, changes = _kernels.get(whole, (None, 0))
+    # The usual case is spared the search for the device, and the names that its errors need.
+    usual = device is None and first is not None and first.queue is not None
+    place = device_of("", first) if usual else _device_for(op, given, device)
+    kept, whole = _kernels.setdefault(place, {}), (op, os.environ.get("KERNWRIGHT_HOME"), *key)
+    kernel, changes = kept.get(whole, (None, 0))
     if kernel is None or changes != Database.changes or (kernel.origin != "tuned" and AUTOTUNER.get()):
         problem = describe(op, *given[:-1], out=out, **params)
-        kernel = prepare(problem, _device_for(op, given, device))
-        if len(_kernels) >= _KERNELS_KEPT:
-            _kernels.pop(next(iter(list(_kernels))), None)
-        _kernels[whole] = kernel, Database.changes
+        kernel = prepare(problem, place)
+        if len(kept) >= _KERNELS_KEPT:
+            kept.pop(next(iter(list(kept))), None)
+        kept[whole] = kernel, Database.changes
     return kernel(*given[:-1], out=out)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -210,6 +211,12 @@ class Device(ABC):
 
     def binary_key(self, launch: Launch) -> str:
         return binary_key(self.info, launch)
+
+
+def after_fork(action: Callable[[], None]) -> None:
+    """Has each forked child call `action`. Windows has no fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=action)
 
 
 def host_array(argument: str, value: Any) -> HostArray:

@@ -1,13 +1,13 @@
 """Tensors that will not change."""
 
 import threading
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from kernwright.backends.device import Device, DeviceArray, host_array, spec_of
 from kernwright.backends.discovery import device_of, is_device_array
 from kernwright.core.tensor import TensorSpec
+from kernwright.runtime.per_device import PerDevice
 
 
 class Constant:
@@ -24,7 +24,7 @@ class Constant:
         )
         self._spec = spec_for("the constant", self._tensor)
         self._key = (Constant, self._spec.shape, self._spec.dtype, self._spec.strides, self._spec.alignment)
-        self._uploads: weakref.WeakKeyDictionary[Device, DeviceArray] = weakref.WeakKeyDictionary()
+        self._uploads: PerDevice[DeviceArray] = PerDevice()
         self._lock = threading.Lock()
         self.shape, self.dtype = self._spec.shape, self._spec.dtype
 
@@ -32,9 +32,9 @@ class Constant:
         if self._on_device:
             return self._tensor
         with self._lock:
-            if device not in self._uploads:
-                self._uploads[device] = device.to_device(self._tensor)
-            return self._uploads[device]
+            if (upload := self._uploads.get(device)) is None:
+                upload = self._uploads[device] = device.to_device(self._tensor)
+            return upload
 
     def __repr__(self) -> str:
         return f"<constant {self.dtype} {self.shape}>"

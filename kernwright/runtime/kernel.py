@@ -1,7 +1,7 @@
 """A prepared kernel: it checks what it is given, and enqueues."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from kernwright.algorithms.variants import Variants
@@ -20,8 +20,10 @@ from kernwright.runtime.host import call_from_host
 from kernwright.runtime.identity import IdentityCache
 from kernwright.runtime.layouts import Layouts
 from kernwright.runtime.overlap import check_device_overlap
+from kernwright.runtime.per_device import PerDevice
 
 _COPIERS_KEPT = 64
+_copiers: PerDevice[Callable[[TensorSpec], "Kernel"]] = PerDevice()
 
 
 class Kernel:
@@ -40,7 +42,7 @@ class Kernel:
         self._fresh_output = TensorSpec(problem.output.shape, problem.output.dtype)
         self._layouts = Layouts(problem, device, choice)
         self._bindings: IdentityCache[Binding] = IdentityCache()
-        self._packings: IdentityCache[Packing] = IdentityCache()
+        self._packings: PerDevice[IdentityCache[Packing]] = PerDevice()
 
     def __repr__(self) -> str:
         return f"<Kernel {self.problem.config_id} on {self.device.name}, {self.origin}: {self.config}>"
@@ -120,9 +122,10 @@ class Kernel:
             return None
         key = (executor, *map(id, constants))
         with executor.lock:
-            if known := self._packings.get(key):
+            packings = self._packings.setdefault(executor.device, IdentityCache())
+            if known := packings.get(key):
                 return known[0]
-            self._packings.keep(key, packing := Packing(executor), constants)
+            packings.keep(key, packing := Packing(executor), constants)
         return packing
 
 
@@ -130,6 +133,9 @@ def _is_whole(array: DeviceArray) -> bool:
     return array.offset == 0 and spec_of("a tensor", array).is_dense
 
 
-@functools.lru_cache(maxsize=_COPIERS_KEPT)
 def _copier(device: Device, spec: TensorSpec) -> Kernel:
-    return Kernel(Copy().problem(spec), device, config={})
+    if device not in _copiers:
+        _copiers[device] = functools.lru_cache(_COPIERS_KEPT)(
+            lambda own: Kernel(Copy().problem(own), device, config={})
+        )
+    return _copiers[device](spec)

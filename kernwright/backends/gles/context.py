@@ -7,14 +7,13 @@ share their objects, and each call leaves a fence for the other context to wait 
 """
 
 import collections
-import os
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from kernwright.backends.device import FORKED
+from kernwright.backends.device import FORKED, after_fork
 from kernwright.backends.gles.egl import Context, Display
 from kernwright.backends.gles.functions import GLError, take_error
 from kernwright.core.errors import DeviceError
@@ -45,7 +44,7 @@ class Queue:
         self._last_context: Context | None = None
         self._helper: _Helper | None = None
         self._forked = False
-        os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
+        after_fork(lambda: setattr(self, "_forked", True))
 
     def run(self, work: Callable[[], T], waits: bool = False) -> T:
         """Calls `work` with a context current, after all earlier work. `waits` says that it leaves nothing running."""

@@ -1,8 +1,8 @@
 """An OpenCL device with its queue, its memory and its programs."""
 
 import functools
-import os
 import threading
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -11,7 +11,16 @@ import pyopencl as cl
 import pyopencl.array
 import pyopencl.tools
 
-from kernwright.backends.device import BUFFER_ALIGNMENT, FORKED, Address, Device, DeviceArray, Launcher, dense_spec
+from kernwright.backends.device import (
+    BUFFER_ALIGNMENT,
+    FORKED,
+    Address,
+    Device,
+    DeviceArray,
+    Launcher,
+    after_fork,
+    dense_spec,
+)
 from kernwright.backends.opencl import programs
 from kernwright.backends.opencl.answers import described
 from kernwright.backends.opencl.launcher import KernelLauncher, driver_enqueue
@@ -26,7 +35,8 @@ Array = pyopencl.array.Array
 _PROGRAMS_KEPT = 256
 _COMPLETE = cl.command_execution_status.COMPLETE
 
-_own_queues: dict[cl.CommandQueue, Device] = {}
+#: By the queue's handle, which several Python objects may wrap.
+_on_queues: weakref.WeakValueDictionary[int, Device] = weakref.WeakValueDictionary()
 
 
 def list_devices() -> list[Device]:
@@ -52,10 +62,9 @@ def device_of(argument: str, array: Any) -> Device:
     """The device that works on an array's own queue."""
     if array.queue is None:
         raise invalid(f"the queue of {argument}", None, "a command queue; attach one with with_queue()")
-    return _own_queues.get(array.queue) or _on_queue(array.queue)
+    return _on_queues.get(array.queue.int_ptr) or _on_queue(array.queue)
 
 
-@functools.lru_cache(maxsize=32)
 def _on_queue(queue: cl.CommandQueue) -> "OpenCLDevice":
     root = queue.device
     while root not in (siblings := root.platform.get_devices()):
@@ -64,14 +73,15 @@ def _on_queue(queue: cl.CommandQueue) -> "OpenCLDevice":
         queue.device, Address("opencl", (cl.get_platforms().index(root.platform), siblings.index(root)))
     )
     device.use(queue)
+    # Only the queue keeps its device alive, so the garbage collector takes both once the user has dropped it.
+    queue._kernwright_device = device  # type: ignore[attr-defined]
     return device
 
 
 @functools.cache
 def _watch_for_forks() -> None:
     """Listing its devices is enough to start a driver's threads. A child that waited for them would hang."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=lambda: setattr(OpenCLDevice, "inherited", True))
+    after_fork(lambda: setattr(OpenCLDevice, "inherited", True))
 
 
 class OpenCLDevice(Device):
@@ -90,6 +100,7 @@ class OpenCLDevice(Device):
         self._context = queue.context
         self.in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         self._queue = queue
+        _on_queues[queue.int_ptr] = self
 
     @property
     def queue(self) -> cl.CommandQueue:
@@ -103,7 +114,6 @@ class OpenCLDevice(Device):
                         queue = cl.CommandQueue(context)
                         self._pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue))
                         self.use(queue)
-                        _own_queues[queue] = self
                     except cl.Error as error:
                         raise DeviceError(f"{self.name} cannot be opened: {error}") from None
         assert self._queue is not None

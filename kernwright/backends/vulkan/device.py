@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from kernwright.backends.device import FORKED, Address, Launcher
+from kernwright.backends.device import FORKED, Address, Launcher, after_fork
 from kernwright.backends.shader_device import (
     PROGRAMS_KEPT,
     ShaderDevice,
@@ -45,8 +45,7 @@ class VulkanDevice(ShaderDevice):
         self._layouts: dict[_Counts, Layout] = {}
         self._pipelines: dict[_Identity, Pipeline] = {}
         self._opening, self._building = threading.Lock(), threading.Lock()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: setattr(self, "inherited", True))
+        after_fork(lambda: setattr(self, "inherited", True))
 
     @property
     def queue(self) -> Queue:

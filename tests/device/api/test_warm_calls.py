@@ -162,7 +162,7 @@ def test_no_kernel_keeps_the_caller_s_memory_alive(device):
         assert [reference() for reference in references] == [None] * len(references)
     finally:
         gc.enable()
-    assert not kernel._packings
+    assert not kernel._packings[device]
 
 
 def test_threads_share_a_kernel_with_scratch_and_an_operator(device, switch_often):

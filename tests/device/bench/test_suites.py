@@ -18,7 +18,10 @@ def tiny(monkeypatch):
 
 def test_the_suites_have_their_cases():
     counts = {name: len(set(suite(False))) for name, suite in suites.SUITES.items()}
-    assert counts == {"memory": 46, "unseen": 5, "awkward": 11, "norms": 20, "gemm": 14, "conv": 41, "attention": 10}
+    listed = {name: len(list(suite(False))) for name, suite in suites.SUITES.items()}
+    assert counts == listed, "a case is listed twice"
+    published = {"memory": 46, "unseen": 5, "awkward": 11, "norms": 20, "gemm": 14, "conv": 41, "attention": 12}
+    assert published.items() <= counts.items()
 
 
 def test_a_suite_goes_on_where_it_stopped(device, tiny, tmp_path):

@@ -81,6 +81,22 @@ def test_arrays_on_the_callers_queue_stay_there(model, opencl, in_order):
     assert_same(fetched(outputs), expected())
 
 
+def test_a_context_that_the_caller_drops_is_released(opencl):
+    import pyopencl as cl
+    import pyopencl.array
+
+    net, x = Sketch(1), np.ones((2, 2), "f4")
+    net.inputs.clear()
+    model, constant = kernwright.load_onnx(net.model(net("Relu", net.input(x)))), kernwright.constant(x)
+    context = cl.Context([opencl.queue.device])
+    on_queue = pyopencl.array.to_device(cl.CommandQueue(context), x)
+    assert model.run(dict.fromkeys(net.inputs, on_queue))[0].get().sum() == 4
+    assert kernwright.ops.gemm(on_queue, constant).get().sum() == 8
+    del on_queue
+    gc.collect()
+    assert context.reference_count == 1
+
+
 def test_threads_get_their_own_results(model, switch_often):
     inputs, wanted = [sample_input(seed) for seed in range(4)], [expected(seed) for seed in range(4)]
     with ThreadPoolExecutor(4) as threads:

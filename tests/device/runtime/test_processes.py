@@ -86,8 +86,19 @@ def test_a_fork_after_first_use_gets_an_error_and_does_not_hang(opencl):
     assert in_parent == "4.0"
 
 
+def test_every_back_end_opens_where_there_is_no_fork():
+    code = """
+        import os, numpy as np, pyopencl, concurrent.futures.thread, kernwright
+        del os.fork, os.register_at_fork
+        from kernwright.backends.discovery import _devices_of
+        devices = [device for api in ("opencl", "gles", "vulkan") for device in _devices_of(api)]
+        print({float(device.to_device(np.ones(1, "f4")).get()[0]) for device in devices})
+    """
+    assert python(code) == "{1.0}"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="the advice is Linux's")
-def test_without_a_device_the_error_says_how_to_get_one():
+def test_without_a_device_the_error_says_how_to_get_one(tmp_path):
     code = """
         import sys, numpy as np, pyopencl, kernwright
         pyopencl.get_platforms = list
@@ -97,6 +108,6 @@ def test_without_a_device_the_error_says_how_to_get_one():
         except kernwright.DeviceError as error:
             print(kernwright.devices(), error)
     """
-    message = python(code)
+    message = python(code, VK_ICD_FILENAMES=tmp_path / "none.json", VK_DRIVER_FILES=tmp_path / "none.json")
     assert message.startswith("[] No working device")
     assert "pocl" in message
