@@ -18,6 +18,8 @@ def write_files(contents: Mapping[Path, bytes | str]) -> None:
         for path, content in contents.items():
             unfinished = stack.enter_context(replacing(path))
             unfinished.write_bytes(content.encode() if isinstance(content, str) else content)
+            if unfinished != path:
+                _sync(unfinished)  # A full disk may show only now, and must not show between two replacements.
 
 
 @contextlib.contextmanager
@@ -35,13 +37,17 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         with _errors_naming(path, instead_of=unfinished):
             yield unfinished
-            with unfinished.open("rb+") as file:
-                os.fsync(file.fileno())  # Otherwise a power cut could keep the new name and lose the content.
+            _sync(unfinished)  # Otherwise a power cut could keep the new name and lose the content.
             if target.exists():
                 shutil.copymode(target, unfinished)
             unfinished.replace(target)
     finally:
         unfinished.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 @contextlib.contextmanager
