@@ -14,6 +14,7 @@ from kernwright.core.device_info import DeviceInfo
 from kernwright.core.errors import DeviceError, InvalidArgumentError, NotTunedError, UnsupportedError, invalid
 from kernwright.core.problem import Problem
 from kernwright.export.folder import write_export
+from kernwright.export.manifest import basic_device, needs_basic_plan
 from kernwright.export.package import Package, Variant, identifiers, name_from
 from kernwright.export.packing import needs_packing, packed, stand_in_for
 from kernwright.export.safe_default import safe_device
@@ -86,9 +87,12 @@ def export(
         safe = Variants(problem, safe_device(targets[0].api))
         about = {"config_id": problem.config_id, "origin": "default", "config": safe.default}
         variants.append(Variant(safe.plan(safe.default), safe.device, about))
+    basic = None
+    if needs_basic_plan(variants[0].plan, targets[0]):
+        basic = Variant(choose(Variants(problem, basic_device(targets[0]))).plan, targets[0])
     if name is None:
         [name] = identifiers([problem.op.name])
-    _write(Package(name, tuple(variants), _in_place(problem)), output)
+    _write(Package(name, tuple(variants), _in_place(problem), basic=basic), output)
 
 
 def _export_model(
@@ -116,8 +120,12 @@ def _export_model(
     variants = [_model_variant(path, program, target, ends) for target, program in programs.items()]
     outputs = {ends[buffer.name]: buffer.name for buffer in first.plan.with_role("output")}
     lengths = {outputs[own]: (length.axis, outputs[length.output]) for own, length in network.graph.lengths.items()}
+    basic = None
+    if needs_basic_plan(first.plan, targets[0]):
+        program = link(network.schedules[first.layout], basic_device(targets[0]))
+        basic = Variant(program.plan, targets[0], weights=program.weights)
     name = name_from(path.stem, targets[0].api) if name is None else name
-    _write(Package(name, tuple(map(_packed, variants) if pack else variants), lengths=lengths), output)
+    _write(Package(name, tuple(map(_packed, variants) if pack else variants), lengths=lengths, basic=basic), output)
 
 
 def _targets(devices: Sequence[str]) -> list[DeviceInfo]:

@@ -14,8 +14,7 @@ def write_export(package: Package, folder: Path) -> list[Path]:
     """Replaces an earlier export, once the new one is whole. A file of another origin that is in the way stops it."""
     texts = {name: source for source, name in package.kernel_files.items()} | library_files(package)
     contents = {name: text.encode() for name, text in texts.items()}
-    if package.weights.content:
-        contents[package.weights_file] = bytes(package.weights.content)
+    contents |= {own.file_name: bytes(own.content) for own in (package.weights, package.basic_weights) if own.content}
     contents = {manifest.FILE_NAME: manifest.manifest_text(package, list(contents)).encode(), **contents}
 
     earlier = manifest.exported_files(folder)

@@ -9,7 +9,7 @@ import jinja2
 from kernwright.core.plan import Buffer
 from kernwright.core.tensor import shape_text
 from kernwright.export import c_text
-from kernwright.export.package import Package, first_element, identifiers, memory_bytes
+from kernwright.export.package import Package, first_element, identifiers, is_constant, memory_bytes
 from kernwright.export.tables import Tables
 from kernwright.native import amalgamation
 
@@ -86,7 +86,7 @@ def _tensors(package: Package) -> list[_Tensor]:
             own,
             symbol,
             memory_bytes(own),
-            package.is_constant(own),
+            is_constant(own, package.launches),
             own.name in package.in_place,
             _length(package, own),
         )

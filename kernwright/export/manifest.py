@@ -3,21 +3,42 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kernwright.core.plan import Buffer, Launch
-from kernwright.export.package import Package, Variant, first_element, memory_bytes
+from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.core.plan import SM_90A, Buffer, Launch, Plan
+from kernwright.export.package import Package, Variant, first_element, is_constant, memory_bytes
+from kernwright.export.weights import Weights
 
 FILE_NAME = "manifest.json"
 _FORMAT, _VERSION = "kernwright-export", 1
 _SLOTS = {"buffer": "binding", "offset": "location", "texels": "binding"}
 
 
+def needs_basic_plan(plan: Plan, device: DeviceInfo) -> bool:
+    """Whether a launch is extended: the first readers of this version, which knew no Vulkan, could not run it.
+
+    They would not know what to pass for a texture, and would get wrong results from a kernel that is built only once.
+    """
+    has_texels = any(own.kind == "texels" for launch in plan.launches for own in launch.arguments)
+    return device.api != "vulkan" and (has_texels or any(SM_90A in launch.source for launch in plan.launches))
+
+
+def basic_device(device: DeviceInfo) -> DeviceInfo:
+    """The device without the features that lead to extended launches."""
+    extended = Feature.TEXEL_BUFFERS, Feature.PTX_WGMMA
+    return replace(device, features=tuple(own for own in device.features if own not in extended))
+
+
 def manifest_text(package: Package, files: Sequence[str]) -> str:
     """The first variant's keys stand at the top, where readers that know of no other find them."""
     first, *others = (_variant(package, variant) for variant in package.variants)
     content = {"format": _FORMAT, "version": _VERSION, "name": package.name, **first}
+    if package.basic:
+        content["extended"] = {key: first[key] for key in ("buffers", "launches")}
+        content.update(_plan(package, package.basic, package.basic_weights))
     content.update({"variants": others} if others else {}, files=list(files))
     return json.dumps(content, indent=2) + "\n"
 
@@ -26,22 +47,28 @@ def _variant(package: Package, variant: Variant) -> dict[str, Any]:
     return {
         "about": dict(variant.about),
         "device": variant.device.to_json(),
-        "buffers": [_buffer(package, variant, buffer) for buffer in variant.plan.buffers],
+        **_plan(package, variant, package.weights),
+    }
+
+
+def _plan(package: Package, variant: Variant, weights: Weights) -> dict[str, Any]:
+    return {
+        "buffers": [_buffer(package, variant, buffer, weights) for buffer in variant.plan.buffers],
         "launches": [_launch(package, launch) for launch in variant.plan.launches],
     }
 
 
-def _buffer(package: Package, variant: Variant, buffer: Buffer) -> dict[str, Any]:
+def _buffer(package: Package, variant: Variant, buffer: Buffer, weights: Weights) -> dict[str, Any]:
     entry = {"name": buffer.name, "role": buffer.role, **buffer.spec.to_json()}
     entry.update(bytes=memory_bytes(buffer), offset=first_element(buffer))
     if buffer.role == "input":
-        entry.update(constant=package.is_constant(buffer), in_place=buffer.name in package.in_place)
+        entry.update(constant=is_constant(buffer, variant.plan.launches), in_place=buffer.name in package.in_place)
     if buffer.name in package.lengths:
         entry["length"] = dict(zip(("axis", "buffer"), package.lengths[buffer.name], strict=True))
     if buffer.role == "table":
         entry["values"] = list(buffer.values)
     if buffer.role == "weights":
-        entry.update(file=package.weights_file, file_offset=package.weights.place(variant.weights[buffer.name]).start)
+        entry.update(file=weights.file_name, file_offset=weights.place(variant.weights[buffer.name]).start)
     if buffer.role == "view":
         entry["base"] = buffer.base
     return entry

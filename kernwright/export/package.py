@@ -45,6 +45,8 @@ class Package:
     in_place: tuple[str, ...] = ()
     #: For an output whose length depends on the data, its axis and the output that holds the length.
     lengths: Mapping[str, tuple[int, str]] = field(default_factory=dict)
+    #: Only for the manifest: the first variant without extended launches, if it has any. The library never runs it.
+    basic: Variant | None = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z]\w*", self.name, re.ASCII) or len(self.name) > _LONGEST_NAME:
@@ -70,23 +72,25 @@ class Package:
     def kernel_files(self) -> dict[str, str]:
         """The file name of each distinct source. Launches may share a source, or a name."""
         names: dict[str, str] = {}
-        for launch in self.launches:
+        for launch in (*self.launches, *(self.basic.plan.launches if self.basic else ())):
             names.setdefault(launch.source, launch.name)
         suffix = file_suffix(self.variants[0].device)
         return {source: stem + suffix for source, stem in zip(names, identifiers(names.values()), strict=True)}
 
-    @property
-    def weights_file(self) -> str:
-        return f"{self.name}_weights.bin"
-
     @cached_property
     def weights(self) -> Weights:
-        return Weights([variant.weights for variant in self.variants])
+        return Weights(f"{self.name}_weights.bin", [variant.weights for variant in self.variants])
 
-    def is_constant(self, buffer: Buffer) -> bool:
-        """Whether this is an input that is packed once, so that a later change to it would go unseen."""
-        packed = (argument.buffer for launch in self.launches if launch.once for argument in launch.arguments)
-        return buffer.role == "input" and buffer.name in packed
+    @cached_property
+    def basic_weights(self) -> Weights:
+        """They have a file of their own, so that an application need not ship them."""
+        return Weights(f"{self.name}_basic_weights.bin", [self.basic.weights] if self.basic else [])
+
+
+def is_constant(buffer: Buffer, launches: Iterable[Launch]) -> bool:
+    """Whether this is an input that is packed once, so that a later change to it would go unseen."""
+    packed = (argument.buffer for launch in launches if launch.once for argument in launch.arguments)
+    return buffer.role == "input" and buffer.name in packed
 
 
 def memory_bytes(buffer: Buffer) -> int:
@@ -106,9 +110,8 @@ def _reserved_names(api: str) -> tuple[str, ...]:
 def name_from(text: str, api: str) -> str:
     """A valid name for a package, as like the text as it can be."""
     [name] = identifiers([text])
-    return (name if name[:1].isalpha() and name.lower() not in _reserved_names(api) else f"model_{name}")[
-        :_LONGEST_NAME
-    ]
+    is_allowed = name[:1].isalpha() and name.lower() not in _reserved_names(api)
+    return (name if is_allowed else f"model_{name}")[:_LONGEST_NAME]
 
 
 def identifiers(names: Iterable[str]) -> list[str]:

@@ -18,8 +18,8 @@ class Place(NamedTuple):
 
 
 class Weights:
-    def __init__(self, variants: Iterable[Mapping[str, HostArray]]) -> None:
-        self.content = bytearray()
+    def __init__(self, file_name: str, variants: Iterable[Mapping[str, HostArray]]) -> None:
+        self.file_name, self.content = file_name, bytearray()
         self._places: dict[int, Place] = {}
         by_content: dict[bytes, Place] = {}
         for values in (values for weights in variants for values in weights.values()):

@@ -201,7 +201,7 @@ static kw_outcome kw_shut_down(kw_instance *self)
 
 /* `handles` is NULL for a context of our own. */
 static kw_outcome kw_start_up(const kw_library *library, const kw_handles *handles, const kw_options *options,
-                                    kw_instance **instance, char **log)
+                              kw_instance **instance, char **log)
 {
     kw_instance *const self = calloc(1, sizeof *self);
     if (!self) return kw_ended(NULL, KW_OUT_OF_MEMORY);
@@ -228,6 +228,14 @@ static kw_outcome kw_call_on_memory(kw_instance *self, const void *const *memory
 {
     if (!self) return kw_ended(NULL, KW_INVALID);
     const kw_status status = kw_run_on_memory(&self->loaded, memory);
+    self->loaded.api->leave_thread(self->loaded.device);
+    return kw_ended(self, status);
+}
+
+static kw_outcome kw_call_again(kw_instance *self)
+{
+    if (!self) return kw_ended(NULL, KW_INVALID);
+    const kw_status status = kw_run_again(&self->loaded);
     self->loaded.api->leave_thread(self->loaded.device);
     return kw_ended(self, status);
 }

@@ -26,6 +26,7 @@ typedef struct {
     /* Packing that reads the caller's constants is a chain. Any other is done at the start, and is then over. */
     kw_chain *packing, *each_call;
     int packed;
+    int has_inputs; /* Our own buffers hold all the inputs of a call from host memory. */
 } kw_loaded;
 
 /* ---- Buffers ---- */
@@ -281,6 +282,7 @@ static kw_status kw_run_on_memory(kw_loaded *self, const void *const *memory)
 {
     const kw_library *const library = self->library;
     KW_TRY(kw_check_memory(self, memory));
+    self->has_inputs = 0;
     for (uint32_t i = 0; i < library->tensor_count; i++) {
         const kw_plan_tensor *const tensor = &library->tensors[i];
         if (self->slots[i].owner == KW_THEIRS) kw_drop_buffer(self, i);
@@ -291,12 +293,20 @@ static kw_status kw_run_on_memory(kw_loaded *self, const void *const *memory)
         KW_TRY(self->api->write(self->device, self->buffers[i], 0, memory[i], (size_t)tensor->bytes));
         self->slots[i].host = memory[i];
     }
+    self->has_inputs = 1;
     KW_TRY(kw_start(self));
     for (uint32_t i = library->input_count; i < library->tensor_count; i++) {
         KW_TRY(
             self->api->read(self->device, self->buffers[i], 0, (void *)memory[i], (size_t)library->tensors[i].bytes));
     }
     return KW_OK;
+}
+
+static kw_status kw_run_again(kw_loaded *self)
+{
+    if (!self->has_inputs) return kw_fail(self->device->error, KW_INVALID, 0, "no inputs have been copied to the device");
+    KW_TRY(kw_start(self));
+    return self->api->finish(self->device);
 }
 
 static kw_status kw_check_overlap(const kw_loaded *self, const uint64_t *handles)
@@ -336,6 +346,7 @@ static kw_status kw_run_on_buffers(kw_loaded *self, const uint64_t *handles)
 {
     const int padded = strcmp(self->api->name, "opencl") != 0;
     KW_TRY(kw_check_overlap(self, handles));
+    self->has_inputs = 0;
     for (uint32_t i = 0; i < self->library->tensor_count; i++) {
         const uint64_t bytes = self->library->tensors[i].bytes;
         if (bytes == 0 || (self->slots[i].owner == KW_THEIRS && self->slots[i].handle == handles[i])) continue;

@@ -29,7 +29,8 @@ int main(int argc, char **argv)
     /* The second time, the pages of the built-in weights have been given back. */
     for (int turn = 0; turn < 2; turn++) {
         CHECK(first_open(NULL, &first, NULL) == FIRST_OK);
-        CHECK(first_infer(first, NULL, y) == FIRST_INVALID && first_infer(first, x, y) == FIRST_OK);
+        CHECK(first_infer(first, NULL, y) == FIRST_INVALID && first_replay(first) == FIRST_INVALID);
+        CHECK(first_infer(first, x, y) == FIRST_OK && first_replay(first) == FIRST_OK);
         CHECK(first_destroy(first) == 0);
     }
     write_file(argv[4], y, sizeof y);

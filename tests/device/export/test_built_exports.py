@@ -14,6 +14,7 @@ from kernwright.export.folder import write_export
 from kernwright.export.package import Package, Variant
 from kernwright.operators import REGISTRY
 from tests.commands import SCALE_OPERATOR, call, device_file, make, run
+from tests.device.export.reader_v1 import run_manifest
 from tests.examples import as_gpu
 
 
@@ -55,14 +56,16 @@ def check_export(folder, line, problem):
 
 
 def test_kernels_that_read_textures(device, folder):
-    """One image is of the caller's buffer, and one of a packed copy."""
+    """One image is of the caller's buffer, and one of a packed copy. An old reader gets a plan without any."""
     if not device.info.has(Feature.TEXEL_BUFFERS):
         pytest.skip("this device has no images")
     described = device_file(folder.parent / "gpu.json", as_gpu(device.info))
     line = f"gemm --a 12x16 --b 16x20 --dtype f16 --device {described}"
     problem = describe(ops.gemm, TensorSpec((12, 16), "f16"), TensorSpec((16, 20), "f16"))
     manifest = check_export(folder, f"{line} --config algorithm=packed_b --config texture=both", problem)
-    assert [own["kind"] for own in manifest["launches"][-1]["arguments"]].count("texels") == 2
+    assert [own["kind"] for own in manifest["extended"]["launches"][-1]["arguments"]].count("texels") == 2
+    inputs = problem.op.tuning_inputs(problem, np.random.default_rng(0))
+    compare(problem, run_manifest(folder, inputs.values())[0], inputs)
 
 
 DEPTHWISE = "depthwise_conv2d --x 2x5x9x11 --weights 5x1x3x3 --bias 5 --padding 1 --activation relu6"

@@ -3,11 +3,14 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from kernwright import InvalidArgumentError
+from kernwright.runtime.choice import choose
 from tests.back_ends import device_with
 from tests.commands import STRICT_C, call, compile_c, device_file, make, run
 from tests.device.export.reader_v1 import run_manifest
@@ -122,6 +125,26 @@ def test_each_kind_of_model_from_a_cold_and_a_warm_cache(case, api, tmp_path, mo
     assert "safe default" not in warm.stderr and "safe default" in export.demo("--safe-default").stderr
 
 
+def with_textures(variants):
+    try:
+        return choose(variants, {"texture": "both"})
+    except InvalidArgumentError:
+        return choose(variants)
+
+
+@pytest.mark.slow
+def test_an_old_reader_gets_a_plan_without_textures(tmp_path, monkeypatch):
+    """The tuner may find textures faster, and here it is made to."""
+    described = device_file(
+        tmp_path / "gpu.json", replace(GPU, features=(*GPU.features, "texel_buffers"), max_texels=1 << 26)
+    )
+    monkeypatch.setattr("kernwright.graph.choices.choose", with_textures)
+    export = Export(tmp_path, convolutions, f"--device {described} --no-pack")
+    plans = export.manifest, export.manifest["extended"]
+    assert ["texels" in json.dumps(plan["launches"]) for plan in plans] == [False, True]
+    networks.assert_agree(run_manifest(export.folder, export.inputs.values()), export.expected)
+
+
 def test_a_length_that_depends_on_the_data(tmp_path, monkeypatch):
     export = Export(tmp_path, detections, on("gles", monkeypatch))
     make(export.folder)
@@ -219,3 +242,23 @@ def test_it_cross_compiles_for_aarch64_and_starts_there(api, tmp_path):
     call("cmake", "--build", tmp_path / "build")
     done = export.run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", tmp_path / "build" / "demo", status=1)
     assert "device was found: " in done.stderr
+    # Android's compiler is Clang, whose warnings are not GCC's. PoCL brings one.
+    for clang in sorted(Path("/usr/bin").glob("clang-[0-9]*"))[-1:]:
+        sources = export.folder / "net.c", export.folder / "demo.c"
+        call(clang, "--target=aarch64-linux-gnu", "-fsyntax-only", *STRICT_C.split(), *sources)
+
+
+@pytest.mark.slow
+def test_the_android_example_in_a_desktop_jvm(tmp_path, monkeypatch):
+    needs("javac", "cmake")
+    export = Export(tmp_path, convolutions, on("vulkan", monkeypatch), "model")
+    example, build = HERE.parents[2] / "examples" / "android", tmp_path / "build"
+    headers = Path(shutil.which("javac")).resolve().parents[1] / "include"
+    flags = f"-DCMAKE_C_FLAGS={STRICT_C} -isystem {headers} -isystem {headers / 'linux'}"
+    call("cmake", "-S", example, "-B", build, f"-DMODEL_FOLDER={export.folder}", "-DMODEL_EMBED_WEIGHTS=OFF", flags)
+    call("cmake", "--build", build)
+    call("javac", "-d", build, example / "Model.java", HERE / "App.java")
+    java = ["java", "-Xcheck:jni", f"-Djava.library.path={build}", "-cp", build]
+    done = export.run(*java, "App", tmp_path / "cache", export.weights)
+    assert export.manifest["device"]["name"] in done.stdout and "WARNING in native method" not in done.stdout
+    assert list((tmp_path / "cache").iterdir())

@@ -234,7 +234,9 @@ def test_the_manifest_lists_the_other_variants(several):
 @pytest.mark.parametrize("api", ["opencl", "vulkan", "gles"])
 def test_no_name_that_is_allowed_clashes_with_the_runtime(api):
     code = amalgamation("runtime.c", f"{api}.c", "library/instance.c")
-    endings = "open|infer|message|describe|destroy|create|create_with|run|status|options|report|instance|vk_[a-z]+"
+    endings = (
+        "open|infer|replay|message|describe|destroy|create|create_with|run|status|options|report|instance|vk_[a-z]+"
+    )
     endings += "|OK|NO_DRIVER|NO_DEVICE|INVALID|OUT_OF_MEMORY|BUILD_FAILED|OVER_LIMIT|DEVICE_LOST|DRIVER_FAILED"
     declared = re.findall(rf"\b(\w+)_(?:{endings})\b", code)
     assert declared
@@ -254,7 +256,7 @@ def test_the_demo_checks_its_files(built):
     assert "--repeat is 2x" in demo(built, "--repeat", "2x", *FILES, status=2).stderr
     assert "no option --fast" in demo(built, "--fast", *FILES, status=2).stderr
     assert not (built / "no.bin").exists()
-    assert story(demo(built, *FILES, "--repeat", "2")) == "pack, " + ", ".join(["step"] * 6)
+    assert story(demo(built, *FILES, "--repeat", "2")) == "pack, " + ", ".join(["step"] * 10)
 
 
 def test_opengl_es_gets_shaders_whose_slots_match_the_manifest(tmp_path):
