@@ -48,7 +48,7 @@ class _ExportTargets(OperatorGroup):
     "--device",
     "devices",
     multiple=True,
-    help="gpu, cpu, vulkan, gles, an index or a part of a name; or FILE.json[:INDEX] from `devices --json`. "
+    help="gpu, cpu, vulkan, gles, an index or a part of a name; or FILE.json[:INDEX|:API] from `devices --json`. "
     "Repeat it to get a variant for each.",
 )
 @click.option("--safe-default", is_flag=True, help="Add a variant for any other device. Several devices imply it.")

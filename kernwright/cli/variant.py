@@ -19,7 +19,8 @@ from kernwright.core.space import Config
 from kernwright.runtime.choice import Choice, choose
 
 device_option = click.option(
-    "--device", help="gpu, cpu, vulkan, gles, an index or a part of a name; or FILE.json[:INDEX] from `devices --json`."
+    "--device",
+    help="gpu, cpu, vulkan, gles, an index or a part of a name; or FILE.json[:INDEX|:API] from `devices --json`.",
 )
 config_option = click.option(
     "--config", multiple=True, metavar="KNOB=VALUE", help="Set a knob. The others stay as near as they legally can."
@@ -29,21 +30,26 @@ _LARGEST_FILE = 1 << 20
 
 
 def device_info(device: str | None) -> DeviceInfo:
-    """An attached device, or one from a file. A file of several gives its first, which is its host's default."""
+    return described_device(device) or get_device(device).info
+
+
+def described_device(device: str | None) -> DeviceInfo | None:
+    """None unless a file is named. A file of several gives its first, which is its host's default."""
     name, _, position = (device or "").rpartition(":")
     name, position = (name, position) if name.lower().endswith(".json") else (device or "", "0")
     # Without a suffix or a folder it is a device's name, even if some file here happens to be called "gpu".
     if not name.lower().endswith(".json") and not (os.sep in name and os.path.lexists(name)):
-        return get_device(device).info
+        return None
     try:
         with Path(name).expanduser().open("rb") as file:
             content = json.loads(file.read(_LARGEST_FILE))
     except (ValueError, RecursionError, OSError) as error:
         raise invalid("device", name, f"a file as `kernwright devices --json` prints it ({error})") from None
     listed = content if isinstance(content, list) else [content]
-    if position not in map(str, range(len(listed))):
-        raise invalid("device", device, f"an index into the {len(listed)} devices that the file lists")
-    return DeviceInfo.from_json(listed[int(position)])
+    for index, entry in enumerate(listed):
+        if position == str(index) or (isinstance(entry, dict) and position == entry.get("api")):
+            return DeviceInfo.from_json(entry)
+    raise invalid("device", device, f"an index into the {len(listed)} devices that the file lists, or the API of one")
 
 
 def chosen_variant(problem: Problem, device: DeviceInfo, config: Sequence[str]) -> Choice:

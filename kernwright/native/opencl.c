@@ -119,6 +119,26 @@ static int take_functions(void *library, cl_functions *cl)
     return !kw_find_functions(cl, "cl", names, KW_COUNT(names), find, library);
 }
 
+#ifdef __ELF__
+/* A weak reference is NULL unless the program is linked with that function, statically or not. */
+#define KW_WEAK_FUNCTION(result, name, parameters) \
+    extern result linked_##name parameters __asm__("cl" #name) __attribute__((weak));
+#define KW_TAKE_LINKED(result, name, parameters) complete &= (cl->name = linked_##name) != NULL;
+KW_CL_FUNCTIONS(KW_WEAK_FUNCTION)
+
+static int take_linked_functions(cl_functions *cl)
+{
+    int complete = 1;
+    KW_CL_FUNCTIONS(KW_TAKE_LINKED)
+    return complete;
+}
+#else
+static int take_linked_functions(cl_functions *cl)
+{
+    return take_functions(dlopen(NULL, RTLD_NOW), cl);
+}
+#endif
+
 static int has_platform(const cl_functions *cl)
 {
     uint32_t count = 0;
@@ -129,7 +149,7 @@ static int has_platform(const cl_functions *cl)
    loader that has no driver behind it must not hide a vendor's library. */
 static kw_status find_opencl(kw_error *error, cl_functions *cl)
 {
-    if (take_functions(dlopen(NULL, RTLD_NOW), cl)) return KW_OK;
+    if (take_linked_functions(cl)) return KW_OK;
     int found = 0;
     for (size_t i = 0; i < KW_COUNT(opencl_libraries); i++) {
         cl_functions own;

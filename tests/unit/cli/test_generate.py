@@ -105,6 +105,7 @@ def test_the_record_of_a_device_that_is_not_attached_is_used(tmp_path, command, 
 def test_a_device_file_gives_the_language_and_the_suffix(tmp_path):
     assert run(f"generate {REORG} --device d.json:1 -o a/b").stdout == "a/b/reorg.comp\n"
     assert (tmp_path / "a/b/reorg.comp").read_text().startswith("#version 310 es")
+    assert run(f"generate {REORG} --device d.json:gles").stdout == (tmp_path / "a/b/reorg.comp").read_text()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

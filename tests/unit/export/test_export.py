@@ -110,6 +110,17 @@ def test_constants_are_packed_once_and_bad_buffers_launch_nothing(built):
     assert done.stdout.endswith("held 0\n")
 
 
+def test_an_opencl_that_the_program_is_linked_with_comes_first(tmp_path):
+    """Neither has a name that the library would look for."""
+    write_export(SAMPLE, tmp_path)
+    (tmp_path / "in.bin").write_bytes(bytes(32))
+    for file, kind in (("driver.o", "-c"), ("libdriver.so", "-shared")):
+        compile_c("cc", kind, "-fPIC", "-o", tmp_path / file, HERE / "fake_opencl.c")
+        (tmp_path / "demo").unlink(missing_ok=True)
+        make(tmp_path, "LDFLAGS=-Wl,--as-needed", f"OPENCL_LIBS={tmp_path / file}")
+        assert story(demo(tmp_path, LD_LIBRARY_PATH="")) == "pack, step, step"
+
+
 def test_an_out_of_order_queue_is_kept_in_order(built):
     assert "first 0, barrier, step, barrier, step, barrier, again 0" in story(call(built / "caller", "out of order"))
 
