@@ -1,5 +1,7 @@
 """Builds agents, and puts things between them and the host."""
 
+import os
+import random
 import shlex
 import shutil
 from pathlib import Path
@@ -9,6 +11,8 @@ import pytest
 from tests.commands import STRICT_C, call, run
 
 APIS = ("opencl", "vulkan", "gles")
+#: Where sums and conversions of lengths go wrong.
+EDGES = [2**bits + step for bits in (0, 7, 8, 20, 26, 31, 32, 63, 64) for step in (-8, -4, -1, 0, 1)]
 
 
 def built_agent(folder, flags="", *variables):
@@ -30,3 +34,25 @@ def processes_of(program):
         except OSError:
             continue
     return found
+
+
+def seeded(count):
+    """A generator, and how many cases to draw from it."""
+    rng = random.Random(os.environ.get("KERNWRIGHT_TEST_SEED", "0"))
+    return rng, round(count * float(os.environ.get("KERNWRIGHT_TEST_DEPTH", "1")))
+
+
+def damaged(content, rng):
+    """With a few bytes changed, words set to edge values, or parts cut out or repeated."""
+    content = bytearray(content)
+    for _ in range(rng.randint(1, 3)):
+        at, kind = rng.randrange(len(content) + 1), rng.random()
+        if kind < 0.3:
+            content[at : at + 1] = rng.randbytes(1)
+        elif kind < 0.8:
+            content[at & ~3 : (at & ~3) + 4] = (rng.choice(EDGES) % 2**32).to_bytes(4, "little")
+        elif kind < 0.9:
+            del content[at : at + rng.choice([1, 4, 40, len(content)])]
+        else:
+            content[at:at] = content[at : at + rng.choice([1, 4, 40])]
+    return bytes(content)

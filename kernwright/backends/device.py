@@ -174,13 +174,14 @@ class Device(ABC):
         self.finish()
         return time.perf_counter() - began
 
-    def stopwatch(self, work: Callable[[], object]) -> float:
-        """The seconds from a call of `work` to the end of what it enqueues. No time on a link to an agent counts."""
+    def stopwatch(self, work: Callable[[], object], calls: int = 1) -> float:
+        """The seconds for each of some calls of `work`, with what they enqueue. A link to an agent takes none."""
         self.finish()
         began = time.perf_counter()
-        work()
+        for _ in range(calls):
+            work()
         self.finish()
-        return time.perf_counter() - began
+        return (time.perf_counter() - began) / calls
 
     @abstractmethod
     def holds(self, array: Any) -> bool:

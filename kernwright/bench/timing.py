@@ -22,7 +22,7 @@ class Contender(NamedTuple):
     #: Returns when its threads have let go of the cores. It is not timed.
     settle: Callable[[], object] = lambda: None
     #: Times some calls in place of the host's clock.
-    stopwatch: Callable[[Callable[[], object]], float] | None = None
+    stopwatch: Callable[[Callable[[], object], int], float] | None = None
 
     @staticmethod
     def on(device: Device, call: Callable[[], object], result: Callable[[], HostArray] | None = None) -> "Contender":
@@ -46,13 +46,11 @@ def time_interleaved(contenders: Mapping[str, Contender], rounds: int = ROUNDS) 
 
 
 def _seconds(contender: Contender, calls: int) -> float:
-    def work(call: Callable[[], object] = contender.call) -> None:
-        for _ in range(calls):
-            call()
-
+    call = contender.call
     if contender.stopwatch:
-        return contender.stopwatch(work) / calls
+        return contender.stopwatch(call, calls)
     start = time.perf_counter()
-    work()
+    for _ in range(calls):
+        call()
     contender.wait()
     return (time.perf_counter() - start) / calls

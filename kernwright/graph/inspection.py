@@ -1,11 +1,11 @@
 """Runs a model one layer at a time, to time its layers or to see their results."""
 
 import statistics
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from kernwright.backends.device import Device
 from kernwright.core.dtypes import HostArray
 from kernwright.graph.building import Loaded
 from kernwright.graph.ir import Tensor
@@ -18,7 +18,7 @@ _SAMPLE_SECONDS, _LONGEST_BATCH, _SAMPLES = 2e-3, 100, 5
 def layer_seconds(model: Model, inputs: Mapping[str, Any]) -> list[tuple[Layer, float]]:
     """Each layer is timed by itself, on the values that it meets in a run."""
     with _bound(model, inputs) as ((program, executor), _):
-        return [(layer, _seconds(executor.part(layer.launches), model.device.finish)) for layer in program.layers]
+        return [(layer, _seconds(executor.part(layer.launches), model.device)) for layer in program.layers]
 
 
 def layer_results(model: Model, inputs: Mapping[str, Any]) -> Iterator[tuple[Layer, Tensor, HostArray]]:
@@ -45,14 +45,7 @@ def _bound(model: Model, inputs: Mapping[str, Any]) -> Iterator[tuple[Loaded, di
             model.device.finish()
 
 
-def _seconds(start: Callable[[], None], finish: Callable[[], None]) -> float:
-    def sample(runs: int) -> float:
-        began = time.perf_counter()
-        for _ in range(runs):
-            start()
-        finish()
-        return (time.perf_counter() - began) / runs
-
-    sample(1)
-    runs = min(int(_SAMPLE_SECONDS / max(sample(1), 1e-9)) + 1, _LONGEST_BATCH)
-    return statistics.median(sample(runs) for _ in range(_SAMPLES))
+def _seconds(start: Callable[[], None], device: Device) -> float:
+    start()
+    runs = min(int(_SAMPLE_SECONDS / max(device.stopwatch(start), 1e-9)) + 1, _LONGEST_BATCH)
+    return statistics.median(device.stopwatch(start, runs) for _ in range(_SAMPLES))

@@ -1,7 +1,6 @@
 """How long a whole model takes to run."""
 
 import statistics
-import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -28,11 +27,7 @@ def sample_inputs(model: Model) -> dict[str, HostArray]:
 def measure_latency(model: Model, inputs: Mapping[str, HostArray]) -> Latency:
     """From the call to the end of the device's work, with the inputs already there. The model has run before."""
     on_device = {name: model.device.to_device(array) for name, array in inputs.items()}
-    model.device.finish()
     samples: list[float] = []
     while sum(samples) < _SECONDS and len(samples) < _MOST_RUNS:
-        began = time.perf_counter()
-        model.run(on_device)
-        model.device.finish()
-        samples.append(time.perf_counter() - began)
+        samples.append(model.device.stopwatch(lambda: model.run(on_device)))
     return Latency(statistics.median(samples), len(samples))

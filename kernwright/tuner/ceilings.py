@@ -1,7 +1,6 @@
 """The most that a device was seen to do: what a kernel's speed is held against."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -113,16 +112,7 @@ def _runner(device: Device, plan: Plan, arrays: tuple[DeviceArray, ...]) -> Call
 
 def _best_seconds(device: Device, run: Callable[[], None]) -> float:
     """The best of many short samples, since on a busy machine few go undisturbed."""
-
-    def sample(runs: int) -> float:
-        device.finish()
-        start = time.perf_counter()
-        for _ in range(runs):
-            run()
-        device.finish()
-        return (time.perf_counter() - start) / runs
-
-    first = sample(1)
+    first = device.stopwatch(run)
     runs = min(math.ceil(_SAMPLE_SECONDS / first), _LONGEST_BATCH)
     count = min(max(round(_SECONDS / (runs * first)), _FEWEST_SAMPLES), _MOST_SAMPLES)
-    return min(sample(runs) for _ in range(count))
+    return min(device.stopwatch(run, runs) for _ in range(count))

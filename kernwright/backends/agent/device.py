@@ -121,15 +121,16 @@ class AgentDevice(ShaderDevice):
         chain = record(self.connection, runs[: len(runs) // repeats])
         self.connection.send(Command.TIME, chain.id, repeats, timing.runs, timing.limit, then=then)
 
-    def stopwatch(self, work: Callable[[], object]) -> float:
+    def stopwatch(self, work: Callable[[], object], calls: int = 1) -> float:
         """By the agent's clock, and without the host's share, since the agent has all of the work before it begins."""
         connection, times = self.connection, list[bytes]()
         with connection.together():
             connection.send(Command.FINISH, then=times.append)
-            work()
+            for _ in range(calls):
+                work()
             times.append(connection.ask(Command.FINISH))
         began, ended = map(functools.partial(connection.number, "d"), times)
-        return self._duration(ended - began)
+        return self._duration(ended - began) / calls
 
     def _duration(self, seconds: float) -> float:
         if not 0 <= seconds < math.inf:
