@@ -29,13 +29,15 @@ def with_half(
 
 
 def with_subgroups(space: Space, device: DeviceInfo, suits: Callable[[Config, int], bool]) -> Space:
-    """Adds `subgroups`, which is on by default: the work-items that share a sum combine their parts by shuffles.
+    """Adds `subgroups`: the work-items that share a sum combine their parts by shuffles.
 
+    It is on by default, unless the family's compilers are known to fail on it.
     `suits` is also given the size of a sub-group, which must divide the local size.
     """
     if not device.has(Feature.SUBGROUP_ARITHMETIC) or device.subgroup_size < 2:
         return space
-    return _with_knob(space, "subgroups", [1], 1, lambda config: suits(config, device.subgroup_size))
+    preferred = 1 if device.beliefs.trusts_subgroups else None
+    return _with_knob(space, "subgroups", [1], preferred, lambda config: suits(config, device.subgroup_size))
 
 
 def with_dot(space: Space, device: DeviceInfo) -> Space:
@@ -84,4 +86,5 @@ def _with_knob(
     # The feature must not pull the other knobs away from their guesses.
     guess = space.nearest() if preferred is not None else None
     preferred = preferred if guess and suits(guess) else None
-    return Space({**space.knobs, name: [None, *values]}, {**space.preferred, name: preferred}, allows)
+    every = {**space.knobs, name: [None, *values]}
+    return replace(space, knobs=every, preferred={**space.preferred, name: preferred}, allows=allows)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from kernwright.codegen.dialect import WIDTHS, ceil_div
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.core.profiles import CORE_ITEMS
 from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
 
 #: The local size that leaves the choice to the driver.
@@ -14,6 +15,10 @@ DRIVER_CHOICE = 0
 
 def lockstep(device: DeviceInfo) -> bool:
     return device.has(Feature.LOCKSTEP)
+
+
+def slow_local_memory(device: DeviceInfo) -> bool:
+    return not device.has(Feature.FAST_LOCAL_MEMORY)
 
 
 def vector_widths(device: DeviceInfo, extent: int) -> list[int]:
@@ -30,8 +35,8 @@ def local_sizes(device: DeviceInfo) -> list[int]:
 
 def preferred_local_size(device: DeviceInfo, items: int) -> int:
     """Small enough that every compute unit gets several groups."""
-    smallest, largest = (32, 128) if lockstep(device) else (1, 16)
-    return max(smallest, min(largest, 1 << (items // (8 * device.compute_units)).bit_length()))
+    smallest, largest = (max(device.beliefs.lanes, 32), 128) if lockstep(device) else (1, 16)
+    return max(smallest, min(largest, 1 << (items // (8 * device.cores)).bit_length()))
 
 
 def tile_sizes(extent: int, limit: int) -> list[int]:
@@ -70,7 +75,7 @@ def preferred_width(device: DeviceInfo, view: View, axis: str) -> int:
 
 def enough_items(device: DeviceInfo) -> int:
     """About as many work-items as keep the device busy. Larger tiles pay only while this many are left."""
-    return device.compute_units * (1024 if lockstep(device) else 8)
+    return device.cores * (CORE_ITEMS if lockstep(device) else 8)
 
 
 def is_large(device: DeviceInfo, tensor: TensorSpec) -> bool:

@@ -183,7 +183,7 @@ class SequenceInGroups(Algorithm):
         vectors = max(self._columns) // width
         # Few groups run, so each should keep its compute unit busy alone. Rows share the weights once all are in use.
         size = min(256, max(32, vectors * space["slices"][-1]), device.max_local_size) if lockstep else 1
-        rows = max(1, min(4, extents["d"] * extents["b"] // device.compute_units))
+        rows = max(1, min(4, extents["d"] * extents["b"] // device.cores))
         guess = {"vector_width": width, "columns": 4, "rows": rows, "slices": max(1, size // vectors)}
         return Space(space, {**guess, "local_size": size}, allows)
 

@@ -261,7 +261,7 @@ class Teams(Algorithm):
         warp = device.subgroup_size if "subgroups" in config else 0
         context.update(grid=grid, tile_template=_TEMPLATE, teams=teams, apart=apart, warp=warp)
         if config.get("lookahead") and (operand := self._streamed()):
-            context["lookahead"] = _Lookahead(operand, device.compute_units * teams, rows, slices)
+            context["lookahead"] = _Lookahead(operand, device.cores * teams, rows, slices)
         views = dict(rows.computation.views)
         for fold in folds:
             spec = TensorSpec(

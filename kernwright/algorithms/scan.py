@@ -158,7 +158,7 @@ class GroupScanner(Scanner):
         run = 8 if scan.length > 1024 else 4 if scan.length > 128 else 1
         size = min(max(power_of_two(ceil_div(scan.length, run)), sizes[0]), sizes[-1])
         steps = power_of_two(ceil_div(scan.length, run * size))
-        if steps > 16 and scan.lines < 2 * device.compute_units:
+        if steps > 16 and scan.lines < 2 * device.cores:
             steps = knobs.affordable(device, 16, scan.length * scan.lines // run)
 
         def allows(config: Config) -> bool:

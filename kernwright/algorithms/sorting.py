@@ -157,7 +157,7 @@ class HeapSorter(Sorter):
         if lockstep:
             wanted = max(sort.row_count * sort.length // knobs.enough_items(device), 32)
         else:
-            wanted = max(sort.row_count * sort.length // (2 * device.compute_units), 4096)
+            wanted = max(sort.row_count * sort.length // (2 * device.cores), 4096)
         chunks = [*(2**power for power in range(3, 21) if 2**power < sort.length), sort.length]
         chunk = min(power_of_two(wanted), sort.length, (32 if lockstep else 8192) if sort.k > 128 else LONGEST_ROW)
         size = knobs.preferred_local_size(device, sort.row_count * ceil_div(sort.length, chunk))

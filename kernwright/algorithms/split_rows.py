@@ -34,7 +34,7 @@ def computation_algorithms(computation: Computation, device: DeviceInfo) -> Sequ
     tiles = rows.tiles(width).items
     groups = tiles // 4 if knobs.lockstep(device) and not rows.by_rows else tiles
     length = rows.length // width if rows.by_rows else 4 * rows.length
-    idles = groups < device.compute_units and length > 2**14
+    idles = groups < device.cores and length > 2**14
     # They also pay where each pass over a row would fetch it from memory again, or fetch much else with it.
     wasteful = (rows.reread and rows.nbytes > _LONGEST_CACHED_ROW) or (rows.shares_sectors and rows.length >= 2**12)
     return (split, *whole) if idles or (knobs.lockstep(device) and wasteful) else (*whole, split)
@@ -55,7 +55,7 @@ class SplitRows(Algorithm):
         length, tiles = rows.swept[self._axis], rows.tiles(rows.widths(device)[1]).items
         most = min(length // self._SHORTEST_PART, self._MOST_SPLITS)
         divisors = [count for count in range(2, most + 1) if length % count == 0]
-        if not divisors or tiles >= knobs.enough_items(device):
+        if not divisors:
             return None
         # The largest divisor of each magnitude stands for the others.
         splits = list({count.bit_length(): count for count in divisors}.values())
@@ -63,7 +63,7 @@ class SplitRows(Algorithm):
         # Parts that are read twice should be short enough to stay in registers.
         resident = length // 128 if rows.is_woven else rows.length // 4096
         wanted = max(min(wanted, math.isqrt(length)), resident if rows.reread else 2, 2)
-        return Space({"splits": splits}, {"splits": wanted})
+        return Space({"splits": splits}, {"splits": wanted}, unlikely=tiles >= knobs.enough_items(device))
 
     def plan(self, problem: Problem, device: DeviceInfo, config: Config) -> Plan:
         rounds = _Rounds(self._rows, self._axis, config["splits"])

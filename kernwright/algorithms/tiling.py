@@ -8,13 +8,13 @@ from typing import Any
 
 from kernwright.algorithms.buffers import buffers_of
 from kernwright.algorithms.features import fits_local_memory
-from kernwright.algorithms.knobs import local_sizes, preferred_local_size
+from kernwright.algorithms.knobs import local_sizes, lockstep, preferred_local_size, slow_local_memory
 from kernwright.codegen.dialect import ceil_div
 from kernwright.codegen.grid import Coordinates, Grid
 from kernwright.codegen.kernel import KernelSpec, render
 from kernwright.codegen.staging import contiguous_run, stage
 from kernwright.codegen.view import View, Views
-from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.core.device_info import DeviceInfo
 from kernwright.core.epilogue import Epilogue
 from kernwright.core.plan import Launch, Plan
 from kernwright.core.problem import OUTPUT, Algorithm, Problem
@@ -74,9 +74,8 @@ class Tiled(Algorithm):
         if tiles is None or (guess := tiles.nearest()) is None:
             return None
         local_size = preferred_local_size(device, self.tiling(problem, guess).grid.items)
-        return Space(
-            {**tiles.knobs, "local_size": local_sizes(device)}, {**guess, "local_size": local_size}, tiles.allows
-        )
+        every = {**tiles.knobs, "local_size": local_sizes(device)}
+        return replace(tiles, knobs=every, preferred={**guess, "local_size": local_size})
 
     def plan(self, problem: Problem, device: DeviceInfo, config: Config) -> Plan:
         tiling = self.tiling(problem, config)
@@ -98,7 +97,7 @@ class Staged(Algorithm):
 
     def space(self, problem: Problem, device: DeviceInfo) -> Space | None:
         tiles = self._tiles.tile_space(problem, device)
-        if not device.has(Feature.FAST_LOCAL_MEMORY) or tiles is None or (guess := tiles.nearest()) is None:
+        if not lockstep(device) or tiles is None or (guess := tiles.nearest()) is None:
             return None
         sample = self._tiles.tiling(problem, guess)
         fits = all(fits_local_memory(device, sample.views[key].dtype) for key in ("x", OUTPUT) if key in sample.views)
@@ -127,7 +126,8 @@ class Staged(Algorithm):
         sizes = [size for size in (64, 128, 256) if size <= device.max_local_size]
         planes = max(1, self._PREFERRED_BOX // _plane_bytes(sample))
         preferred = {**guess, "planes": planes, "local_size": 128, **self._preferred}
-        return Space({**tiles.knobs, "planes": counts, "local_size": sizes}, preferred, allows)
+        every = {**tiles.knobs, "planes": counts, "local_size": sizes}
+        return Space(every, preferred, allows, unlikely=slow_local_memory(device))
 
     def _plane_counts(self, tiling: Tiling, device: DeviceInfo) -> list[int]:
         """Divisors of the axis whose box fits, and of those the ones that can be copied in the widest pieces."""

@@ -1,11 +1,13 @@
 """Every way to run one problem on one device."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from kernwright.algorithms.buffers import buffers_of
+from kernwright.algorithms.bundling import with_bundles
+from kernwright.codegen.watchdog import within_watchdog
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.errors import UnsupportedError, invalid
 from kernwright.core.plan import Launch, Plan
@@ -14,6 +16,9 @@ from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec, shape_text
 
 ALGORITHM = "algorithm"
+_LOCAL_SIZE = "local_size"
+#: The doubt that falls on every config of an unlikely algorithm.
+_UNLIKELY = 0.5
 
 
 class _Nothing(Algorithm):
@@ -58,6 +63,52 @@ class Variants:
         guesses = ((name, space.nearest()) for name, space in self._applicable())
         return [_named(name, config) for name, config in guesses if config is not None]
 
+    def showcase(self) -> Iterator[tuple[str, Config]]:
+        """Each algorithm's guess, and then that with each optional knob turned on, under the knob's name."""
+        for name, space in self._applicable():
+            optional = {knob: values[-1] for knob, values in space.knobs.items() if None in values}
+            for knob, fixed in {"": {}, **{knob: {knob: value} for knob, value in optional.items()}}.items():
+                if (config := space.nearest(fixed=fixed)) is not None:
+                    yield knob, _named(name, config)
+
+    def doubt(self, config: Config) -> float:
+        """Of a legal config. It is 0 for one that might well be the fastest."""
+        space = self._space(config.get(ALGORITHM, ""))
+        assert space is not None
+        return space.doubt(_knobs(config)) + _UNLIKELY * space.unlikely
+
+    def ladder(self) -> Iterator[Config]:
+        """The default, and then configs that ask ever less of a device, for when it refuses those before them."""
+        seen: list[Config] = []
+        for name, config in self._rungs():
+            if config is not None and (named := _named(name, config)) not in seen:
+                seen.append(named)
+                yield named
+
+    def _rungs(self) -> Iterator[tuple[str, Config | None]]:
+        for name, space in self._applicable():
+            yield name, (guess := space.nearest())
+            sizes = space.knobs.get(_LOCAL_SIZE, ())
+            for size in sorted((own for own in sizes if guess and 0 < own < guess[_LOCAL_SIZE]), reverse=True)[:2]:
+                yield name, space.nearest(guess, {_LOCAL_SIZE: size})
+        for name, space in self._applicable():
+            yield name, space.nearest(_plainest(space))
+        for name, space in self._applicable():
+            if "splits" in space.knobs:  # They shorten the loops.
+                yield name, space.nearest(fixed={"splits": max(space.knobs["splits"])})
+
+    @property
+    def algorithms(self) -> list[str]:
+        """Some may not apply."""
+        return list(self._algorithms)
+
+    def without(self, algorithms: Collection[str]) -> "Variants":
+        if not algorithms:
+            return self
+        fewer = Variants(self.problem, self.device)
+        fewer._algorithms = {name: own for name, own in self._algorithms.items() if name not in algorithms}
+        return fewer
+
     def __contains__(self, config: Any) -> bool:
         space = self._space(config.get(ALGORITHM, "")) if isinstance(config, Mapping) else None
         return space is not None and _knobs(config) in space
@@ -88,10 +139,12 @@ class Variants:
 
     def plan(self, config: Config) -> Plan:
         plan = self._algorithms[config.get(ALGORITHM, "")].plan(self.problem, self._target, _knobs(config))
+        plan = with_bundles(plan, self.problem, self._target)
         _check_fits({"the output" if own.name == OUTPUT else own.name: own.spec for own in plan.buffers}, self.device)
         if not self.problem.op.built_in:
             return plan
-        return replace(plan, launches=tuple(_with_heading(launch, config) for launch in plan.launches))
+        launches = within_watchdog(plan.launches, self.problem.op.work(self.problem), self.device)
+        return replace(plan, launches=tuple(_with_heading(launch, config) for launch in launches))
 
     def _space(self, name: Any) -> Space | None:
         if not isinstance(name, str) or name not in self._algorithms:
@@ -101,7 +154,18 @@ class Variants:
         return self._spaces[name]
 
     def _applicable(self) -> Iterator[tuple[str, Space]]:
-        return ((name, space) for name in self._algorithms if (space := self._space(name)) is not None)
+        """The unlikely algorithms come last."""
+        for unlikely in (False, True):
+            for name in self._algorithms:
+                if (space := self._space(name)) is not None and space.unlikely == unlikely:
+                    yield name, space
+
+
+def _plainest(space: Space) -> Config:
+    """The least of every knob, and no optional feature."""
+    numbers = {name: [own for own in values if isinstance(own, int)] for name, values in space.knobs.items()}
+    least = {name: min(values) for name, values in numbers.items() if values}
+    return {**least, **{name: None for name, values in space.knobs.items() if None in values}}
 
 
 def _with_heading(launch: Launch, config: Config) -> Launch:

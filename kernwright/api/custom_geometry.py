@@ -73,7 +73,7 @@ class ListedSpace(Space):
     def of(cls, members: Sequence[Config]) -> "ListedSpace":
         knobs = {name: list(dict.fromkeys(member[name] for member in members)) for name in members[0]}
         legal = {tuple(member[name] for name in knobs) for member in members}
-        return cls(knobs, members[0], lambda config: tuple(config[name] for name in knobs) in legal, members)
+        return cls(knobs, members[0], lambda config: tuple(config[name] for name in knobs) in legal, members=members)
 
     def _product(self, knobs: Mapping[str, Sequence[Any]]) -> Iterator[Config]:
         return (dict(member) for member in self.members if all(member[name] in knobs[name] for name in knobs))

@@ -56,8 +56,8 @@ def _tune_on(runner: "Runner", problem: Problem, budget: Budget, seed: int = 0, 
     from kernwright.tuner.progress import progress_bar
     from kernwright.tuner.session import Session
 
-    with progress_bar(problem.config_id) as watcher:
-        return Session(problem, runner, budget, seed, watcher).run(retune)
+    with progress_bar(problem.config_id) as progress:
+        return Session(problem, runner, budget, seed, progress).run(retune)
 
 
 def prepare(problem: Problem, device: DeviceLike = None, config: Config | None = None, strict: bool = False) -> Kernel:

@@ -118,6 +118,9 @@ class Device(ABC):
     def finish(self) -> None:
         """Waits until all enqueued work is done."""
 
+    def flush_others(self, events: Sequence[Any]) -> None:  # noqa: B027 (only OpenCL has several queues)
+        """Submits the work of other queues that this one is about to wait for. A driver may hold it back for ever."""
+
     def flush(self) -> None:  # noqa: B027
         """Hands the enqueued work to the device, on a back end that would otherwise hold it back."""
 
@@ -154,6 +157,13 @@ class Device(ABC):
     def launchers(self, plan: Plan, binaries: Binaries | None) -> list[Launcher]:
         """Builds a plan's kernels, or loads them from `binaries`, where it leaves those that were missing."""
 
+    def warm(self, plan: Plan, binaries: Binaries) -> None:
+        """Compiles a plan's kernels in the cheapest way that lets any later `launchers` with `binaries` be quick."""
+        self.launchers(plan, binaries)
+
+    def is_warm(self, launch: Launch, binaries: Binaries) -> bool:
+        return binaries.get(self.binary_key(launch)) is not None
+
     def chain(self, launchers: Sequence[Launcher], fixed: Collection[Launcher] = ()) -> Callable[[], None]:
         """Gives a function that starts bound kernels in turn, on a queue that runs in order, without events.
 
@@ -182,6 +192,10 @@ class Device(ABC):
             work()
         self.finish()
         return (time.perf_counter() - began) / calls
+
+    def times(self, runs: Sequence[tuple[Sequence[Launcher], int]]) -> list[float]:
+        """Runs bound chains one after another, each so many times, and gives how long each took in all."""
+        return [self.seconds(launchers, range(count)) for launchers, count in runs]
 
     @abstractmethod
     def holds(self, array: Any) -> bool:

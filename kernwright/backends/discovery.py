@@ -37,6 +37,8 @@ _PROBE_SECONDS = 120
 
 _lock = threading.RLock()
 _listed: dict[str, list[Device]] = {}
+#: What the back ends found, and could not list.
+_notes: list[str] = []
 _faults: dict[Address, str | None] = {}
 _chosen: dict[Any, Device] = {}
 #: What --agent has named.
@@ -123,8 +125,7 @@ def _find(text: str, argument: str, given: Any, agent: "Agent | None" = None) ->
     if match:
         return match
     every = list(_working(agent=agent))
-    listed = (device for api in _BACK_ENDS for device in _devices_at(agent, api))
-    faults = [f"{own.name} is listed, but {fault}" for own in listed if (fault := _faults.get(own.address))]
+    faults = _probe_faults(agent)
     if agent:
         place, hints = "through the agent", [*faults, *agent.notes]
     else:
@@ -134,6 +135,17 @@ def _find(text: str, argument: str, given: Any, agent: "Agent | None" = None) ->
         raise DeviceError("\n".join([first, *(hints if agent or hints else [*faults, how_to_get_a_device()])]))
     names = ", ".join(f"{index} ({device.info.key}, {device.info.kind})" for index, device in enumerate(every))
     raise invalid(argument, given, "\n".join([f"one of the devices {place}: {names}", *hints]))
+
+
+def passed_over() -> list[str]:
+    """Why each device or driver that `devices` has left out is of no use."""
+    agent = _usual_agent()
+    return [*_probe_faults(agent), *(agent.notes if agent else _notes)]
+
+
+def _probe_faults(agent: "Agent | None") -> list[str]:
+    listed = (device for api in _BACK_ENDS for device in _devices_at(agent, api))
+    return [f"{own.name} is listed, but {fault}" for own in listed if (fault := _faults.get(own.address))]
 
 
 def _working(text: str = "", agent: "Agent | None" = None) -> Iterator[Device]:
@@ -168,7 +180,7 @@ def _shows_a_gpu() -> bool:
 def _devices_of(api: str) -> list[Device]:
     with _lock:
         if api not in _listed:
-            _listed[api] = back_end(api).list_devices()
+            _listed[api] = back_end(api).list_devices(_notes)
         return _listed[api]
 
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.errors import invalid
+from kernwright.core.profiles import PROFILES
+from kernwright.store.verdicts import Verdict
 
-_VARIABLE = "KERNWRIGHT_DISABLE_FEATURES"
-_OPTIONAL = (
+_VARIABLE, _PROFILE = "KERNWRIGHT_DISABLE_FEATURES", "KERNWRIGHT_PROFILE"
+OPTIONAL_FEATURES = (
     Feature.SIZED_INTEGERS,
     Feature.HALF_ARITHMETIC,
     Feature.STORAGE_8BIT,
@@ -24,10 +26,22 @@ _LEAST_TEXELS = 1 << 26
 
 
 def usable(info: DeviceInfo) -> DeviceInfo:
-    """The description without the features that are turned off, or too limited to be of use."""
+    """The description without the features that are turned off, failed their check, or are too limited to be of use."""
     disabled = os.environ.get(_VARIABLE, "").replace(",", " ").split()
-    if unknown := next((name for name in disabled if name not in _OPTIONAL), None):
-        raise invalid(f"a name in {_VARIABLE}", unknown, f"one of {', '.join(_OPTIONAL)}")
+    if unknown := next((name for name in disabled if name not in OPTIONAL_FEATURES), None):
+        raise invalid(f"a name in {_VARIABLE}", unknown, f"one of {', '.join(OPTIONAL_FEATURES)}")
     if info.max_texels < _LEAST_TEXELS:
         disabled.append(Feature.TEXEL_BUFFERS)
-    return replace(info, features=tuple(feature for feature in info.features if feature not in disabled))
+    disabled += Verdict.of(info).features
+    return _with_profile(replace(info, features=tuple(own for own in info.features if own not in disabled)))
+
+
+def _with_profile(info: DeviceInfo) -> DeviceInfo:
+    """Believes of the device what is believed of a usual one of another family, if the user asks for that."""
+    if not (name := os.environ.get(_PROFILE, "").strip().lower()):
+        return info
+    if name not in PROFILES:
+        raise invalid(_PROFILE, name, f"one of {', '.join(PROFILES)}")
+    profile, features = PROFILES[name], [own for own in info.features if own != Feature.FAST_LOCAL_MEMORY]
+    features += [str(Feature.FAST_LOCAL_MEMORY)] * (profile.fast_local_memory and info.has(Feature.LOCKSTEP))
+    return replace(info, profile=name, compute_units=profile.usual_units, features=tuple(features))

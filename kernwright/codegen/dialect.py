@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -46,6 +46,9 @@ class Dialect(ABC):
     barrier: str
     local_id: str
     group_id: str
+    #: The built-ins from which a kernel learns its place along the first axis of a launch.
+    built_in_item: str
+    built_in_group: str
     infinity: str
     nan: str
     #: Built-in functions that are precise and defined everywhere, and so need not be spelled out.
@@ -58,6 +61,8 @@ class Dialect(ABC):
         self.extensions: set[str] = set()
         #: The views that it reads through the texture cache, by name.
         self.textures: dict[str, View] = {}
+        #: The tensors that it reads from a bundle, by name.
+        self.bundled: Mapping[str, Any] = {}
         #: The zero points that it reads from tensors, by the names of their variables.
         self.zero_points: dict[str, View] = {}
 
@@ -154,6 +159,10 @@ class Dialect(ABC):
     def binding_count(self, buffers: Sequence[View]) -> int:
         """How many of the device's buffer slots the kernel takes."""
         return len(buffers)
+
+    def can_bundle(self, view: View) -> bool:
+        """Whether the kernel, as written so far, could also read the view from a bundle."""
+        return False
 
     def is_texel(self, view: View, width: int) -> bool:
         """Whether a piece is read through the texture cache, which also converts it to the lanes' type."""

@@ -1,7 +1,9 @@
 """GLSL ES 3.10. It has no pointers and no narrow types, so buffers are arrays of words."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from kernwright.codegen.bundle import BUNDLE
 from kernwright.codegen.dialect import HALF, PAIR, WORD, Dialect, ceil_div
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo
@@ -29,6 +31,7 @@ class GLSL(Dialect):
     barrier = "memoryBarrierShared();\nbarrier();"
     local_id = "gl_LocalInvocationID.x"
     group_id = "gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x"
+    built_in_item, built_in_group = "gl_GlobalInvocationID.x", "gl_WorkGroupID.x"
     infinity = "uintBitsToFloat(0x7f800000u)"
     nan = "uintBitsToFloat(0x7fc00000u)"
     needs_precise = False
@@ -134,17 +137,26 @@ class GLSL(Dialect):
 
     def _place(self, view: View, address: str, width: int) -> str:
         offset = f"{view.name}_offset" if view.packs is None else f"({view.name}_offset >> 2)"
-        array, element = self._array(view, *self.stored_type(view, width)), f"{offset} + {address}"
-        return f"{array}[({element}) >> {width.bit_length() - 1}]" if width > 1 else f"{array}[{element}]"
+        (scalar, count), element = self.stored_type(view, width), f"{offset} + {address}"
+        piece = f"({element}) >> {width.bit_length() - 1}" if width > 1 else element
+        if view.name not in self.bundled:
+            return f"{self._array(view, scalar, count)}[{piece}]"
+        self._array(replace(view, name=BUNDLE), "uint", 1)
+        name = f"bundled_{self.type(scalar, count)}"
+        return f"{self.helper(name, 'from_bundle', template=self.template, scalar=scalar, count=count)}({piece})"
 
     def _part_of_word(self, view: View, macro: str) -> str:
-        self._array(view, "uint", 1)
-        return self.helper(f"{macro}_of_{view.name}", macro, template=self.template, view=view)
+        holder = replace(view, name=BUNDLE) if view.name in self.bundled else view
+        self._array(holder, "uint", 1)
+        return self.helper(f"{macro}_of_{view.name}", macro, template=self.template, view=holder)
 
     def address(self, text: str, constant_bytes: int) -> str:
         if abs(constant_bytes) < _FAR_BYTES:
             return text
         return f"{self.helper('far', 'far', template=self.template)}({text})"
+
+    def can_bundle(self, view: View) -> bool:
+        return view.tensor is not None and view.name not in self.textures
 
     def binding_count(self, buffers: Sequence[View]) -> int:
         return sum(len(self.arrays.get(view.name, ())) for view in buffers)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernwright.codegen.access import Accessor, Lanes
+from kernwright.codegen.bundle import BUNDLE, BundledLaunch, Member, members_of
+from kernwright.codegen.dialect import WORD
 from kernwright.codegen.dialects import DIALECTS
 from kernwright.codegen.environment import environment, indented, macros
 from kernwright.codegen.expressions import Expressions
@@ -15,10 +17,12 @@ from kernwright.codegen.names import Names
 from kernwright.codegen.output import Output
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo
+from kernwright.core.dtypes import U32
 from kernwright.core.epilogue import Epilogue
 from kernwright.core.errors import UnsupportedError
 from kernwright.core.plan import Argument, Launch
 from kernwright.core.problem import OUTPUT
+from kernwright.core.tensor import TensorSpec
 
 # Leaves room for the work-items that round a grid up.
 _LARGEST_INT_INDEX = 2**31 - 2**20
@@ -55,7 +59,24 @@ def render(spec: KernelSpec, device: DeviceInfo) -> Launch:
     """Renders with 32-bit indices, and again with 64-bit ones if some address turns out not to fit."""
     kernel = KernelWriter(spec, device, "int")
     launch = kernel.launch()
-    return launch if kernel.largest_index <= _LARGEST_INT_INDEX else KernelWriter(spec, device, "long").launch()
+    if kernel.largest_index > _LARGEST_INT_INDEX:
+        kernel = KernelWriter(spec, device, "long")
+        launch = kernel.launch()
+    if 0 < device.max_buffers < kernel.dialect.binding_count(kernel.buffers):
+        return _with_bundle(kernel)
+    return launch
+
+
+def _with_bundle(plain: "KernelWriter") -> Launch:
+    """Renders again, with as many of the smallest inputs in a bundle as it takes."""
+    spec, device, dialect = plain.spec, plain.device, plain.dialect
+    inputs = [view for view in plain.buffers if view.name not in plain.written and dialect.can_bundle(view)]
+    inputs.sort(key=lambda view: view.span * view.itemsize)
+    needed = dialect.binding_count(plain.buffers)
+    for count in range(1, len(inputs) + 1):
+        if needed - dialect.binding_count(inputs[:count]) < device.max_buffers:
+            return KernelWriter(spec, device, "int", members_of(inputs[:count])).launch()
+    raise UnsupportedError(f"{spec.name} needs {needed} storage buffers, and {device.name} allows {device.max_buffers}")
 
 
 def file_suffix(device: DeviceInfo) -> str:
@@ -63,9 +84,12 @@ def file_suffix(device: DeviceInfo) -> str:
 
 
 class KernelWriter:
-    def __init__(self, spec: KernelSpec, device: DeviceInfo, index_type: str) -> None:
+    def __init__(
+        self, spec: KernelSpec, device: DeviceInfo, index_type: str, bundled: Mapping[str, Member] | None = None
+    ) -> None:
         self.spec, self.device = spec, device
         self.dialect = DIALECTS[device.api](device)
+        self.dialect.bundled = bundled or {}
         if spec.subgroups:
             self.dialect.use_subgroups()
         self.expressions = Expressions(self.dialect)
@@ -90,7 +114,9 @@ class KernelWriter:
         arguments = tuple(Argument(kind, view.name) for view in self.buffers for kind in ("buffer", "offset"))
         arguments += tuple(Argument("texels", name) for name in self.dialect.textures)
         grid, local = self.dialect.launch_size(spec.items, spec.local_size)
-        return Launch(spec.name, source, arguments, grid, local, spec.once, self.dialect.offset_bytes)
+        parts = spec.name, source, arguments, grid, local, spec.once, self.dialect.offset_bytes
+        members = tuple(self.dialect.bundled.values())
+        return BundledLaunch(*parts, members=members) if members else Launch(*parts)
 
     def _with_zero_points(self, body: str) -> str:
         """Reads those that the body's loads turned out to need, once."""
@@ -101,9 +127,10 @@ class KernelWriter:
     @property
     def buffers(self) -> list[View]:
         """The global buffers that the body used, those that it writes last."""
-        used = [view for view in self._touched.values() if not view.local]
+        used = [view for view in self._touched.values() if not view.local and view.name not in self.dialect.bundled]
         order = [view.name.removesuffix("_local") for view in self.spec.views.values()] + list(self._touched)
-        return sorted(used, key=lambda view: (view.name in self.written, order.index(view.name)))
+        words = [View.of(BUNDLE, TensorSpec(own.end // WORD, U32), "i") for own in self.dialect.bundled.values()]
+        return [*words[-1:], *sorted(used, key=lambda view: (view.name in self.written, order.index(view.name)))]
 
     @property
     def local_arrays(self) -> list[View]:
@@ -172,8 +199,4 @@ class KernelWriter:
             raise UnsupportedError(
                 f"{self.spec.name} would loop {self._loop_steps} times in one work-item, "
                 f"and {device.name} silently ends loops after {device.max_loop_steps} steps"
-            )
-        if 0 < device.max_buffers < (needed := self.dialect.binding_count(self.buffers)):
-            raise UnsupportedError(
-                f"{self.spec.name} needs {needed} storage buffers, and {device.name} allows {device.max_buffers}"
             )

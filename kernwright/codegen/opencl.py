@@ -20,7 +20,8 @@ class OpenCL(Dialect):
     const = "const "
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
     local_id = "get_local_id(0)"
-    group_id = "get_group_id(0)"
+    group_id = built_in_group = "get_group_id(0)"
+    built_in_item = "get_global_id(0)"
     infinity = "INFINITY"
     nan = "NAN"
     precise_functions = ("fmod", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")

@@ -50,12 +50,14 @@ class View:
     origin: Mapping[str, Index] = field(default_factory=dict)
     #: The elements of memory from the buffer's tensor to this view's first one, for a slice of it.
     start: int = 0
+    #: The tensor that the view was made from.
+    tensor: TensorSpec | None = field(default=None, compare=False)
 
     @staticmethod
     def of(name: str, spec: TensorSpec, axes: Sequence[str]) -> "View":
         """Names a spec's axes. Missing leading axes get extent 1, as a single image's batch does."""
         pairs = [Axis(1, 0)] * (len(axes) - spec.ndim) + list(map(Axis, spec.shape, spec.strides))
-        return View(name, spec.dtype, dict(zip(axes, pairs, strict=True)), spec.alignment)
+        return View(name, spec.dtype, dict(zip(axes, pairs, strict=True)), spec.alignment, tensor=spec)
 
     @property
     def itemsize(self) -> int:

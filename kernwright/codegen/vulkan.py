@@ -60,7 +60,7 @@ class VulkanGLSL(GLSL):
 
     def _is_stored(self, view: View) -> bool:
         """Whether a narrow element can be accessed alone. Otherwise it takes two atomics to write one."""
-        return view.itemsize < WORD and self.device.has(_STORAGE[view.itemsize])
+        return view.itemsize < WORD and self.device.has(_STORAGE[view.itemsize]) and view.name not in self.bundled
 
     def _element(self, view: View, address: str) -> str:
         bits, is_half = 8 * view.itemsize, self.stored_type(view, 1)[0] == HALF

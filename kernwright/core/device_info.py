@@ -7,6 +7,10 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from kernwright.core.errors import invalid
+from kernwright.core.profiles import CORE_ITEMS, PROFILES, Profile, recognised
+
+#: Only this, from a version such as "OpenCL 2.0 v1.r26p0-01eac0", tells Mali's drivers apart. It ends `driver`.
+MALI_RELEASE = re.compile(r"\bv\d+\.[a-z]\d+p\d+[\w-]*")
 
 
 class Feature(StrEnum):
@@ -15,7 +19,8 @@ class Feature(StrEnum):
     #: Work-items of a group run side by side, and neighbours should touch neighbouring memory. Without it a
     #: work-item is a loop on one core, and wants long runs of its own.
     LOCKSTEP = "lockstep"
-    #: Local memory is faster than global memory, and barriers are cheap.
+    #: Local memory is faster than global memory, and barriers are cheap. This one is a belief: without it the
+    #: algorithms that use local memory are tried later, but they are tried.
     FAST_LOCAL_MEMORY = "fast_local_memory"
     #: A vector may be loaded from any element's address at little cost.
     UNALIGNED_VECTORS = "unaligned_vectors"
@@ -93,11 +98,23 @@ class DeviceInfo:
     matrix_shapes: tuple[str, ...] = ()
     #: Where GPUs share a name, the part of the device's version that tells them apart, such as "Adreno(TM) 640".
     model: str = ""
+    #: The name of a profile to use in place of the one that the vendor and the name suggest.
+    profile: str = ""
 
     @property
     def key(self) -> str:
         """Names the device in tuning records. The driver is left out: a new one only makes them stale."""
-        return self.name if self.api == "opencl" else f"{self.name} ({self.api})"
+        name = f"{self.name} [{self.model}]" if self.model else self.name
+        return name if self.api == "opencl" else f"{name} ({self.api})"
+
+    @property
+    def beliefs(self) -> Profile:
+        return PROFILES[self.profile] if self.profile else recognised(self.vendor, self.name, self.kind)
+
+    @property
+    def cores(self) -> int:
+        """The compute units, in a measure that means the same for every maker."""
+        return max(1, round(self.compute_units * self.beliefs.unit_items / CORE_ITEMS))
 
     def has(self, feature: Feature) -> bool:
         return feature in self.features
@@ -121,11 +138,12 @@ class DeviceInfo:
         return cls(**values)
 
 
-_OPTIONAL = ("subgroup_size", "max_texels", "matrix_shapes", "model")
+_OPTIONAL = ("subgroup_size", "max_texels", "matrix_shapes", "model", "profile")
 _CHOICES = {
     "api": ("opencl", "gles", "vulkan"),
     "kind": ("gpu", "cpu", "accelerator"),
     "max_vector_width": (1, 2, 4, 8, 16),
+    "profile": ("", *PROFILES),
 }
 
 

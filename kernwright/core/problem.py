@@ -22,6 +22,8 @@ OUTPUT = "y"
 #: The parameter that names tensors which a caller may pass, and which are then not read.
 UNREAD = "unread"
 _TOLERANCES = {F32: 2e-5, F16: 2e-3, np.dtype(np.float64): 1e-12}
+#: Roughly the arithmetic that a device does in the time that it takes to move one byte.
+_FLOPS_PER_BYTE = 10
 _HALF_ARITHMETIC_TOLERANCE = 1e-2
 
 #: Chooses one of some values. The conformance tests pass one that Hypothesis drives.
@@ -224,6 +226,10 @@ class Op(ABC):
 
     def bytes_moved(self, problem: Problem) -> int:
         return sum(spec.nbytes for spec in (*problem.inputs.values(), *problem.outputs.values()))
+
+    def work(self, problem: Problem) -> float:
+        """The arithmetic, or the memory traffic counted as arithmetic, whichever is likely to take longer."""
+        return 1 + max(self.flops(problem), _FLOPS_PER_BYTE * self.bytes_moved(problem))
 
     def input_dtype(self, name: str, dtype: DType) -> DType:
         """The type of one tensor when the command line or a workload names one type for the whole call."""

@@ -25,3 +25,10 @@ def random_array(
     else:
         block = rng.uniform(-1 if low is None else low, 1 if high is None else high, count).astype(spec.dtype)
     return np.resize(block, spec.shape)
+
+
+def sample_input(spec: TensorSpec, rng: np.random.Generator) -> HostArray:
+    """For a network. Wide integers are most often indices or masks, and 0 and 1 are valid as both."""
+    if spec.dtype.kind in "iu" and spec.itemsize > 2:
+        return rng.integers(0, 2, spec.shape, spec.dtype)
+    return random_array(spec, rng)

@@ -13,11 +13,18 @@ def _anything(config: Config) -> bool:
     return True
 
 
+def _no_doubt(config: Config) -> float:
+    return 0.0
+
+
 @dataclass(frozen=True)
 class Space:
     """The configs of one algorithm for one problem and device.
 
     `preferred` is the best guess without tuning. It need not be legal: the nearest legal config stands in for it.
+
+    Only `allows` takes configs out, and it knows only the device's limits. What is merely believed to be slow gets a
+    `doubt`: roughly the doublings of time that it is expected to cost. An `unlikely` algorithm is doubted as a whole.
 
     A knob with the value None is left out of the config. So configs that were stored before it existed stay legal.
     """
@@ -25,6 +32,8 @@ class Space:
     knobs: Mapping[str, Sequence[Any]]
     preferred: Config
     allows: Callable[[Config], bool] = _anything
+    doubt: Callable[[Config], float] = _no_doubt
+    unlikely: bool = False
 
     def __iter__(self) -> Iterator[Config]:
         return filter(self.allows, self._product(self.knobs))
@@ -37,7 +46,10 @@ class Space:
         )
 
     def nearest(self, wanted: Config | None = None, fixed: Config | None = None) -> Config | None:
-        """The legal config that has the `fixed` values and is closest to `wanted` in the other knobs."""
+        """The legal config that has the `fixed` values and is closest to `wanted` in the other knobs.
+
+        Where nothing is wanted, it is the guess, and one that is free of doubt comes before a closer one.
+        """
         target = {**self.preferred, **(wanted or {})}
         knobs = dict(self.knobs)
         for name, value in (fixed or {}).items():
@@ -46,10 +58,12 @@ class Space:
             knobs[name] = [value]
         gaps = {name: {value: _gap(value, target.get(name)) for value in values} for name, values in knobs.items()}
         closest = {name: min(gap, key=gap.__getitem__) for name, gap in gaps.items() if gap}
-        if len(closest) == len(knobs) and self.allows(closest := self._given(closest)):
+        doubt = _no_doubt if wanted else self.doubt
+        if len(closest) == len(knobs) and self.allows(closest := self._given(closest)) and not doubt(closest):
             return closest
         ranked = sorted(self._product(knobs), key=lambda config: sum(gaps[name][config.get(name)] for name in knobs))
-        return next(filter(self.allows, ranked), None)
+        sure = next((config for config in ranked if self.allows(config) and not doubt(config)), None)
+        return next(filter(self.allows, ranked), None) if sure is None else sure
 
     def _product(self, knobs: Mapping[str, Sequence[Any]]) -> Iterator[Config]:
         configs = (dict(zip(knobs, values, strict=True)) for values in itertools.product(*knobs.values()))

@@ -187,7 +187,7 @@ class _Tiling:
         if "expand_weights" in self.problem.inputs:
             work += product(self.expanding, math.prod(self.box), vectors, x.shape[-1])
         # A compute unit of a GPU needs about 512 work-items to be busy.
-        groups = max(ceil_div(self.grid.items, self.device.compute_units), 512 / size if size > 1 else 1)
+        groups = max(ceil_div(self.grid.items, self.device.cores), 512 / size if size > 1 else 1)
         return float(groups * self.chunks * work)
 
 

@@ -18,7 +18,7 @@ from kernwright.algorithms.matmul.units import matrix_units
 from kernwright.algorithms.movement import Movement
 from kernwright.codegen.access import Point
 from kernwright.codegen.view import View, merge_where_possible
-from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import F32, FLOATS, QUANTIZED, HostArray
 from kernwright.core.epilogue import INPUT_ZERO, WEIGHT_ZERO, Addend, Epilogue
 from kernwright.core.errors import invalid
@@ -42,7 +42,7 @@ from kernwright.operators.common.integers import ProductOp, is_integer, refuse_q
 from kernwright.operators.common.windows import Window
 from kernwright.operators.depthwise_conv2d import DepthwiseTiles, IntegerDepthwise, depthwise_algorithms
 from kernwright.operators.paired_pixels import PairedPixels, has_few_channels
-from kernwright.operators.winograd import Winograd
+from kernwright.operators.winograd import winograd_algorithms
 
 
 class Conv2d(ProductOp):
@@ -147,8 +147,7 @@ class Conv2d(ProductOp):
         natural, weights = (by_channel.transposed(), "left") if planar else (by_channel, "right")
         direct = ByMethod("direct", RegisterTiles(), natural)
         packed = ByMethod("packed", RegisterTiles(("right",), pad=True), by_channel)
-        method = LocalBlocks() if device.has(Feature.FAST_LOCAL_MEMORY) else RegisterTiles(("right",))
-        winograd = [Winograd(tile, method) for tile in (4, 2)]
+        winograd = winograd_algorithms(device)
         units = matrix_units().items()
         blocks = [
             *(

@@ -4,14 +4,18 @@ A tile of 2 by 2 outputs takes 2.25 times fewer multiplications than the plain s
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from typing import Any, NamedTuple
 
 from kernwright.algorithms import knobs
 from kernwright.algorithms.buffers import output_views
+from kernwright.algorithms.knobs import slow_local_memory
+from kernwright.algorithms.matmul.blocks import LocalBlocks
 from kernwright.algorithms.matmul.form import Operand, Product
 from kernwright.algorithms.matmul.method import Method
+from kernwright.algorithms.matmul.registers import RegisterTiles
 from kernwright.algorithms.matmul.steps import Steps
 from kernwright.algorithms.tiling import Tiling
 from kernwright.codegen.access import Lanes
@@ -73,8 +77,10 @@ def _polynomial(roots: Sequence[Fraction]) -> list[Fraction]:
 class Winograd(Algorithm):
     """The products at all points of the tile are one batched product, which `method` computes."""
 
-    def __init__(self, tile: int, method: Method) -> None:
-        self.name, self._tile, self._method = f"winograd{tile}", tile, method
+    def __init__(self, tile: int, method: Method, alternative: str = "") -> None:
+        """`alternative` names a method that the device is not believed to prefer."""
+        self.name = f"winograd{tile}_{alternative}" if alternative else f"winograd{tile}"
+        self._tile, self._method, self._unlikely = tile, method, bool(alternative)
 
     def space(self, problem: Problem, device: DeviceInfo) -> Space | None:
         layout, window = problem.params["layout"], Window.of(problem)
@@ -89,7 +95,8 @@ class Winograd(Algorithm):
         steps = Steps(problem, device)
         product = self._product(steps)
         too_large = any(0 < device.max_buffer < buffer.spec.nbytes for buffer in steps.buffers)
-        return None if too_large else self._method.space(product, device)
+        space = None if too_large else self._method.space(product, device)
+        return space and replace(space, unlikely=self._unlikely)
 
     def plan(self, problem: Problem, device: DeviceInfo, config: Config) -> Plan:
         steps, axes, matrices = Steps(problem, device), axes_of(problem), transforms(self._tile)
@@ -154,3 +161,11 @@ class Winograd(Algorithm):
         grid = Grid(extents, {along: lanes.width}, (along,))
         tiling = Tiling("matmul/winograd.jinja", views, grid, max(lanes.width, 4), context)
         steps.run(f"transform_{stage}", tiling, epilogue=steps.problem.epilogue if stage == "results" else None)
+
+
+def winograd_algorithms(device: DeviceInfo) -> list[Winograd]:
+    blocks, registers = LocalBlocks(), RegisterTiles(("right",))
+    usual, other, name = (
+        (registers, blocks, "blocks") if slow_local_memory(device) else (blocks, registers, "registers")
+    )
+    return [*(Winograd(tile, usual) for tile in (4, 2)), *(Winograd(tile, other, name) for tile in (4, 2))]

@@ -1,4 +1,4 @@
-"""Which variant runs: tuned, else stale, else borrowed, else the default."""
+"""Which variant runs: tuned, else stale, else borrowed, else the first on the ladder that the device takes."""
 
 import warnings
 from collections.abc import Iterator
@@ -15,17 +15,22 @@ from kernwright.core.space import Config
 from kernwright.store.database import Database
 from kernwright.store.shipped import shipped_winners
 from kernwright.store.similarity import Outline, are_siblings
+from kernwright.store.verdicts import Verdict
 
 Origin = Literal["tuned", "stale", "borrowed", "default", "explicit"]
 
 # In doublings of an extent. Farther off, the default is the better guess, since it knows the shape.
 _OWN_REACH = 5.0
+_DOUBTED_REACH = 0.5
 # What was shipped was measured on another machine, so it reaches less far, and yields to the user's own records.
 _SHIPPED_REACH = 2.0
 _SHIPPED_DISTANCE = 1.0
 _SIBLING_DISTANCE = 1.0
 # Of two lenders with the same shapes, the one with the same parameters and epilogue comes first.
 _OTHER_PROBLEM_DISTANCE = 0.1
+
+#: By device and plan hash.
+_refusals: dict[tuple[str, str], Exception] = {}
 
 
 class Choice(NamedTuple):
@@ -39,6 +44,8 @@ class Lender(NamedTuple):
     config: Config
     #: Near enough to be run untried. The others are only starting points for a search.
     near: bool
+    #: The part of the distance that is between the shapes.
+    apart: float
 
 
 class _Winner(NamedTuple):
@@ -54,14 +61,58 @@ def choose(variants: Variants, config: Config | None = None, strict: bool = Fals
     if config is not None:
         config = variants.completed(config)
         return Choice(config, variants.plan(config), "explicit")
+    trusted = without_barred(variants)
     if strict:
-        return _tuned(variants, Database())
+        return _tuned(trusted, Database.of(variants.device))
     try:
-        choice = _recorded(variants, Database()) or _borrowed(variants, Database())
+        database = Database.of(variants.device)
+        choice = _recorded(trusted, database) or _borrowed(trusted, database)
     except DatabaseError as error:
         warnings.warn(f"{error}. Running untuned.", stacklevel=2)
-        choice = _borrowed(variants, None)
-    return choice or Choice(dict(variants.default), variants.plan(variants.default), "default")
+        choice = _borrowed(trusted, None)
+    return choice or _from_ladder(variants.without(Verdict.of(variants.device).barred(variants.problem)))
+
+
+def without_barred(variants: Variants) -> Variants:
+    """Without the algorithms that failed the device's check. If that leaves none, only tuning can vouch for one."""
+    if not (barred := Verdict.of(variants.device).barred(variants.problem)):
+        return variants
+    return trusted if (trusted := variants.without(barred)).starting_points() else variants
+
+
+def refuse(problem: Problem, choice: Choice, device: DeviceInfo, error: Exception) -> None:
+    """Notes that the driver will not run a variant, so that `choose` passes it over for the rest of the process."""
+    _refusals[device.key, choice.plan.hash] = error
+    cause = " ".join(str(error).split())[:200]
+    warnings.warn(
+        f"{problem.config_id} cannot run as {choice.config}, and tries another variant: {cause}", stacklevel=3
+    )
+
+
+def is_refused(plan: Plan, device: DeviceInfo) -> bool:
+    return bool(_refusals) and (device.key, plan.hash) in _refusals
+
+
+def _from_ladder(variants: Variants) -> Choice:
+    """If no rung will do, the error is that of the first."""
+    device, errors = variants.device, list[Exception]()
+    for config in variants.ladder():
+        try:
+            plan = variants.plan(config)
+        except UnsupportedError as error:
+            errors.append(error)
+            continue
+        if not is_refused(plan, device):
+            return Choice(config, plan, "default")
+        errors.append(_refusals[device.key, plan.hash])
+    if errors:
+        raise errors[0]
+    if Verdict.of(device).barred(variants.problem):
+        raise UnsupportedError(
+            f"every algorithm for {variants.problem.config_id} failed `kernwright check` on {device.key}; "
+            "tune it, which tests each variant on this very problem"
+        )
+    raise UnsupportedError(f"{variants.problem.config_id} has no legal config on {device.name}")
 
 
 def is_current(record: Record, plan: Plan, device: DeviceInfo, database: Database) -> bool:
@@ -91,9 +142,8 @@ def lenders(problem: Problem, device: DeviceInfo, database: Database | None) -> 
                 + _SIBLING_DISTANCE * (winner.device.key != device.key)
                 + _SHIPPED_DISTANCE * winner.shipped
             )
-            found.append(
-                Lender(distance, dict(winner.config), apart <= (_SHIPPED_REACH if winner.shipped else _OWN_REACH))
-            )
+            near = apart <= (_SHIPPED_REACH if winner.shipped else _OWN_REACH)
+            found.append(Lender(distance, dict(winner.config), near, apart))
     distinct: dict[str, Lender] = {}
     for lender in sorted(found, key=lambda lender: (not lender.near, lender.distance)):
         distinct.setdefault(canonical_json(lender.config), lender)
@@ -113,7 +163,7 @@ def _tuned(variants: Variants, database: Database) -> Choice:
 
 def _recorded(variants: Variants, database: Database) -> Choice | None:
     record = database.record(variants.problem.config_id, variants.device.key)
-    if record is None or (plan := legal_plan(variants, record.config)) is None:
+    if record is None or (plan := legal_plan(variants, record.config)) is None or is_refused(plan, variants.device):
         return None
     return Choice(record.config, plan, "tuned" if is_current(record, plan, variants.device, database) else "stale")
 
@@ -123,7 +173,11 @@ def _borrowed(variants: Variants, database: Database | None) -> Choice | None:
     if not variants.problem.op.built_in:
         return None
     for lender in lenders(variants.problem, variants.device, database):
-        if lender.near and (plan := legal_plan(variants, lender.config)):
+        if not lender.near or lender.config not in variants:
+            continue
+        # What was measured outweighs what is believed, but only for much the same shape.
+        believable = lender.apart <= _DOUBTED_REACH or not variants.doubt(lender.config)
+        if believable and (plan := legal_plan(variants, lender.config)) and not is_refused(plan, variants.device):
             return Choice(lender.config, plan, "borrowed")
     return None
 

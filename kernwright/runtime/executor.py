@@ -10,7 +10,7 @@ import numpy as np
 
 from kernwright.backends.device import FORKED, Device, DeviceArray, Launcher
 from kernwright.backends.discovery import back_end
-from kernwright.core.errors import DeviceError
+from kernwright.core.errors import DeviceError, RefusedError
 from kernwright.core.plan import Buffer, Plan
 from kernwright.store.binaries import Binaries
 
@@ -108,6 +108,7 @@ class Executor:
                     if event is not last and event is not earlier:
                         waits = [*(waits or ()), event]
             if waits:
+                device.flush_others(waits)
                 superseded = device.droppable(superseded)
                 self._forget_finished(arrays[:-1])
             for launcher in launchers:
@@ -135,6 +136,13 @@ class Executor:
         self.device.finish()
         return time.perf_counter() - began
 
+    @staticmethod
+    def seconds_in_turn(device: Device, runs: Sequence[tuple["Executor", int]]) -> list[float]:
+        """As `seconds` for each executor and its count of runs. A device on another machine is asked only once."""
+        if any(executor._flushed for executor, _ in runs):
+            return [executor.seconds(range(count)) for executor, count in runs]
+        return device.times([(executor._each_call, count) for executor, count in runs])
+
     def _forget_finished(self, arrays: Sequence[DeviceArray]) -> None:
         """Otherwise every call would wait again for the upload of its weights."""
         for array in arrays:
@@ -147,6 +155,7 @@ class Executor:
         waits = [event for _, seen in pending for event in seen]
         if self._last_event is not None:
             waits.append(self._last_event)
+        self.device.flush_others(waits)
         for launcher in launchers:
             waits = [launcher.enqueue(waits)]
         for events, seen in pending:
@@ -154,8 +163,8 @@ class Executor:
         self._last_event = waits[0]
         return self._last_event
 
-    def _refusal(self, error: Exception) -> DeviceError:
-        return DeviceError(f"{self.device.name} refused to run {', '.join(self.plan.sources)}: {error}")
+    def _refusal(self, error: Exception) -> RefusedError:
+        return RefusedError(f"{self.device.name} refused to run {', '.join(self.plan.sources)}: {error}")
 
 
 def _replace(events: list[Any], old: Sequence[Any], new: Sequence[Any]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from kernwright.algorithms.variants import Variants
 from kernwright.backends.device import Device, DeviceArray, spec_of
 from kernwright.backends.discovery import is_device_array
-from kernwright.core.errors import InvalidArgumentError, invalid
+from kernwright.core.errors import InvalidArgumentError, RefusedError, invalid
 from kernwright.core.problem import UNREAD, Problem
 from kernwright.core.space import Config
 from kernwright.core.tensor import TensorSpec
@@ -35,14 +35,18 @@ class Kernel:
     def __init__(self, problem: Problem, device: Device, config: Config | None = None, strict: bool = False) -> None:
         choice = choose(Variants(problem, device.info), config, strict)
         self.problem, self.device = problem, device
+        self._fresh_output = TensorSpec(problem.output.shape, problem.output.dtype)
+        self._layouts = Layouts(problem, device, choice, fixed=strict or config is not None)
+        self._describe_choice()
+        self._bindings: IdentityCache[Binding] = IdentityCache()
+        self._packings: PerDevice[IdentityCache[Packing]] = PerDevice()
+
+    def _describe_choice(self) -> None:
+        choice = self._layouts.choice
         self.config: Config = dict(choice.config)
         self.origin: Origin = choice.origin
         self.sources: dict[str, str] = choice.plan.sources
         self._plan = choice.plan
-        self._fresh_output = TensorSpec(problem.output.shape, problem.output.dtype)
-        self._layouts = Layouts(problem, device, choice)
-        self._bindings: IdentityCache[Binding] = IdentityCache()
-        self._packings: PerDevice[IdentityCache[Packing]] = PerDevice()
 
     def __repr__(self) -> str:
         return f"<Kernel {self.problem.config_id} on {self.device.name}, {self.origin}: {self.config}>"
@@ -101,7 +105,12 @@ class Kernel:
             self._enqueue_on_copies(device, given, arrays)
             return None
         binding = Binding(executor, arrays[:-1], self._fresh_output, self._packing(executor, given))
-        binding.enqueue(arrays[-1])
+        try:
+            binding.enqueue(arrays[-1])
+        except RefusedError as error:
+            self._layouts.step_down(executor, error)
+            self._describe_choice()
+            return self._enqueue(device, given, arrays)
         return binding
 
     def _enqueue_on_copies(self, device: Device, given: Mapping[str, Any], arrays: list[Any]) -> None:

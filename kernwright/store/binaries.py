@@ -4,12 +4,14 @@ import contextlib
 import hashlib
 import os
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.digest import digest
 from kernwright.core.plan import Launch
+from kernwright.store.home import cache_path
 
 _CHECKSUM_BYTES = 32
 
@@ -49,6 +51,23 @@ class BinaryCache:
                 unfinished.replace(self.path(key))
             finally:
                 unfinished.unlink(missing_ok=True)
+
+
+class Overlay:
+    """Reads through to the user's cache, and keeps what is added to itself. Most candidates are never needed again."""
+
+    def __init__(self, added: Mapping[str, bytes] | None = None) -> None:
+        self.added, self._cache = dict(added or {}), BinaryCache(cache_path())
+
+    def get(self, key: str, /) -> bytes | None:
+        return self.added.get(key) or self._cache.get(key)
+
+    def __setitem__(self, key: str, binary: bytes, /) -> None:
+        self.added[key] = binary
+
+    def commit(self) -> None:
+        for key, binary in self.added.items():
+            self._cache[key] = binary
 
 
 def _checksum(key: str, binary: bytes) -> bytes:

@@ -4,13 +4,15 @@ import contextlib
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from kernwright.algorithms.variants import Variants
-from kernwright.core.device_info import DeviceInfo
+from kernwright.core.device_info import MALI_RELEASE, DeviceInfo
 from kernwright.core.errors import DatabaseError
+from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
 from kernwright.core.records import Record, Trial
 from kernwright.store import entries
@@ -46,6 +48,8 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
 )
+#: All that a description without a model has to tell GPUs of one name apart.
+_TELLING_SIZES = ("compute_units", "memory", "cache", "local_memory", "max_local_size")
 _JSON_COLUMNS = frozenset(("problem", "info", "config", "samples", "binaries", "sources"))
 _RECORD = "config_id, device, driver, config, plan_hash, seconds, default_seconds, trials, created"
 _OWN = "WHERE config_id = ? AND device = ?"
@@ -116,6 +120,16 @@ class Tables:
             "REPLACE INTO devices", {"device": device.info.key, "info": device.info.to_json(), "seen": device.seen}
         )
 
+    def rename_device(self, old: DeviceInfo, device: StoredDevice) -> None:
+        """Where both keys have a record, the one under the new key is the later, and stays."""
+        key, driver = device.info.key, device.info.driver
+        for table in ("trials", "records", "ceilings"):
+            self._run(f"UPDATE {table} SET driver = ? WHERE device = ? AND driver = ?", driver, old.key, old.driver)
+            self._run(f"UPDATE OR IGNORE {table} SET device = ? WHERE device = ?", key, old.key)
+            self._run(f"DELETE FROM {table} WHERE device = ? AND device != ?", old.key, key)
+        self._run("DELETE FROM devices WHERE device = ?", old.key)
+        self.put_device(device)
+
     def put_ceilings(self, ceilings: StoredCeilings) -> None:
         self._put("REPLACE INTO ceilings", ceilings._asdict())
 
@@ -175,6 +189,22 @@ class Database:
     def __init__(self, path: Path | None = None) -> None:
         self.path = (path or database_path()).absolute()
 
+    @staticmethod
+    def of(device: DeviceInfo) -> "Database":
+        """The user's database. What version 0.1 recorded for this device first moves to its fuller identity.
+
+        A database that cannot be written stays as it is, and those records then serve as a sibling's, or as stale.
+        """
+        database, old = Database(), replace(device, model="", driver=MALI_RELEASE.sub("", device.driver).rstrip())
+        if (old.key, old.driver) != (device.key, device.driver.rstrip()):
+            with database.reading() as tables:
+                known = tables.devices().get(old.key)
+            alike = known and all(getattr(known.info, size) == getattr(device, size) for size in _TELLING_SIZES)
+            if known and alike and (old.key != device.key or known.info.driver == old.driver):
+                with contextlib.suppress(DatabaseError), database.writing() as tables:
+                    tables.rename_device(old, StoredDevice(device, known.seen))
+        return database
+
     def record(self, config_id: str, device: str) -> Record | None:
         with self.reading() as tables:
             return tables.record(config_id, device)
@@ -186,17 +216,28 @@ class Database:
 
     def add(self, problem: Problem, device: DeviceInfo, entry: Trial | Record) -> None:
         """Commits one trial, or one record in place of the last."""
-        stored, entry = StoredProblem.of(problem), _storable(entry)
-        binaries, sources = _kernels(problem, device, entry) if isinstance(entry, Record) else ([], {})
+        self.add_all(
+            device, [(problem, entry, _plan_of(problem, device, entry) if isinstance(entry, Record) else None)]
+        )
+
+    def add_all(self, device: DeviceInfo, added: Sequence[tuple[Problem, Trial | Record, Plan | None]]) -> None:
+        """Commits them together. A record's plan is stored with it, since later it may be beyond rendering."""
+        rows = [(StoredProblem.of(problem), _storable(entry), plan) for problem, entry, plan in added]
+        if not rows:
+            return
         with self.writing() as tables:
-            tables.put_problem(stored)
-            tables.put_device(StoredDevice(device, entry.created))
-            if isinstance(entry, Trial):
-                tables.put_trial(entry)
-            else:
-                seal = entries.seal_of(entry, tables.generator(entry)) if sources else ""
-                tables.put_record(entry, Build(seal, binaries, sources))
-        Database.changes += isinstance(entry, Record)
+            tables.put_device(StoredDevice(device, rows[-1][1].created))
+            for stored, entry, plan in rows:
+                tables.put_problem(stored)
+                if isinstance(entry, Trial):
+                    tables.put_trial(entry)
+                elif plan is None:
+                    tables.put_record(entry, Build("", [], {}))
+                else:
+                    binaries = [binary_key(device, launch) for launch in plan.launches]
+                    seal = entries.seal_of(entry, tables.generator(entry)) if plan.launches else ""
+                    tables.put_record(entry, Build(seal, binaries, plan.sources))
+        Database.changes += any(isinstance(entry, Record) for _, entry, _ in rows)
 
     def set_aside(self, config_id: str, device: str) -> None:
         """Starts a problem's search afresh. Its record serves until the new search replaces it."""
@@ -273,9 +314,7 @@ def _storable(entry: Trial | Record) -> Trial | Record:
     return entries.read_trial({**row, "reason": entry.reason.encode(errors="replace").decode()})
 
 
-def _kernels(problem: Problem, device: DeviceInfo, record: Record) -> tuple[list[str], dict[str, str]]:
-    """The keys of the winner's binaries, and its sources. Later they may be beyond rendering."""
+def _plan_of(problem: Problem, device: DeviceInfo, record: Record) -> Plan | None:
     variants = Variants(problem, device)
-    if record.config not in variants or (plan := variants.plan(record.config)).hash != record.plan_hash:
-        return [], {}
-    return [binary_key(device, launch) for launch in plan.launches], plan.sources
+    plan = variants.plan(record.config) if record.config in variants else None
+    return plan if plan and plan.hash == record.plan_hash else None

@@ -26,7 +26,7 @@ def test_none_is_left_out_of_a_config():
 @pytest.mark.parametrize("rows", [1, 64])
 def test_a_config_from_before_the_features_gives_the_same_kernel(rows):
     problem = describe(ops.gemm, TensorSpec((rows, 64), "f16"), HALVES, arithmetic="f16")
-    plain, able = Variants(problem, GPU), Variants(problem, ABLE)
+    plain, able = (Variants(problem, replace(own, profile="nvidia")) for own in (GPU, ABLE))
     for config in plain.starting_points():
         assert able.plan(able.completed(config)).hash == plain.plan(config).hash
     assert able.default.keys() - plain.default.keys() == {"subgroups" if rows == 1 else "half"}

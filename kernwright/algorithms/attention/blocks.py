@@ -1,11 +1,11 @@
 """Attention with blocks of queries, keys and values in local memory, in portable source."""
 
-from kernwright.algorithms import features
+from kernwright.algorithms import features, knobs
 from kernwright.algorithms.attention.form import Form
 from kernwright.algorithms.attention.method import Method, Tile, Work, column_tile
 from kernwright.codegen.dialect import ceil_div, round_up
 from kernwright.codegen.view import Axis, View, Views
-from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import F32
 from kernwright.core.plan import Launch
 from kernwright.core.space import Config, Space
@@ -23,7 +23,7 @@ class Blocks(Method):
     name = "blocks"
 
     def tile_space(self, form: Form, device: DeviceInfo) -> Space | None:
-        if not device.has(Feature.FAST_LOCAL_MEMORY) or not form.keys or not form.depth:
+        if not knobs.lockstep(device) or not form.keys or not form.depth:
             return None
 
         def allows(config: Config) -> bool:
@@ -40,7 +40,7 @@ class Blocks(Method):
         space = {"rows": [1, 2, 4, 8], "keys": [1, 2, 4, 6, 8], "teams": [2, 4, 8, 16, 32], "team_size": [8, 16, 32]}
         if form.rows <= 8:
             guess = {"rows": 1, "keys": 1, "teams": 4, "team_size": 32}
-        elif form.columns > 64 or Tile(64, form.columns, 1).count(form) < device.compute_units:
+        elif form.columns > 64 or Tile(64, form.columns, 1).count(form) < device.cores:
             guess = {"rows": 4, "keys": 2, "teams": 8, "team_size": 16}
         else:
             guess = {"rows": 4, "keys": 4, "teams": 16, "team_size": 8}
@@ -48,14 +48,15 @@ class Blocks(Method):
         def suits(config: Config, size: int) -> bool:
             return bool(config["team_size"] <= size and config["teams"] * config["team_size"] % size == 0)
 
-        return features.with_subgroups(Space(space, guess, allows), device, suits)
+        plain = Space(space, guess, allows, unlikely=knobs.slow_local_memory(device))
+        return features.with_subgroups(plain, device, suits)
 
     def tile(self, form: Form, config: Config) -> Tile:
         size = config["team_size"]
         return Tile(config["rows"] * config["teams"], column_tile(form, _WIDTH * size), config["keys"] * size)
 
     def preferred_splits(self, form: Form, device: DeviceInfo, tile: Tile) -> int:
-        return min(4 * device.compute_units // tile.count(form), form.keys // 128)
+        return min(4 * device.cores // tile.count(form), form.keys // 128)
 
     def loop_steps(self, form: Form, config: Config) -> int:
         return form.depth // 2 + self.tile(form, config).keys + 4

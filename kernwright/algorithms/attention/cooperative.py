@@ -54,7 +54,7 @@ class CooperativeMatrices(Method):
         return Tile(self._shape.m * config["warps"], columns, config["keys"])
 
     def preferred_splits(self, form: Form, device: DeviceInfo, tile: Tile) -> int:
-        return min(2 * device.compute_units // tile.count(form), form.keys // 256)
+        return min(2 * device.cores // tile.count(form), form.keys // 256)
 
     def loop_steps(self, form: Form, config: Config) -> int:
         """A driver for the CPU makes loops of the matrix operations."""

@@ -115,7 +115,8 @@ class Method(Algorithm):
         most = min(form.keys // _SHORTEST_PART, _LARGEST_SCRATCH // (4 * problem.output.size))
         splits = [2**power for power in range(9) if 2**power <= max(most, 1)]
         preferred = max(1, self.preferred_splits(form, device, self.tile(form, guess)))
-        return Space({**tiles.knobs, "splits": splits}, {**guess, "splits": preferred}, allows)
+        every = {**tiles.knobs, "splits": splits}
+        return replace(tiles, knobs=every, preferred={**guess, "splits": preferred}, allows=allows)
 
     def plan(self, problem: Problem, device: DeviceInfo, config: Config) -> Plan:
         form = Form.of(problem)

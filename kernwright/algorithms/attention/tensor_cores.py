@@ -38,7 +38,7 @@ class TensorCores(Method):
 
         def fills_device(rows: int) -> bool:
             tiles = Tile(rows, columns, 1).count(form)
-            return tiles >= 2 * device.compute_units and round_up(form.rows, rows) <= 1.15 * round_up(form.rows, 64)
+            return tiles >= 2 * device.cores and round_up(form.rows, rows) <= 1.15 * round_up(form.rows, 64)
 
         # Twice the rows halve the reads of local memory for each product.
         rows = 32 if columns <= 64 and fills_device(128) else 16
@@ -49,7 +49,7 @@ class TensorCores(Method):
         return Tile(config["rows"] * config["warps"], column_tile(form, _SIDE), config["keys"])
 
     def preferred_splits(self, form: Form, device: DeviceInfo, tile: Tile) -> int:
-        return min(2 * device.compute_units // tile.count(form), form.keys // 256)
+        return min(2 * device.cores // tile.count(form), form.keys // 256)
 
     def launch(self, work: Work, device: DeviceInfo, config: Config) -> Launch:
         views = work.form.views

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kernwright.algorithms import features
+from kernwright.algorithms import features, knobs
 from kernwright.algorithms.matmul.form import Axes, Operand, Product
 from kernwright.algorithms.matmul.method import Method, by_cost, split_counts
 from kernwright.algorithms.matmul.steps import Steps
@@ -16,7 +16,7 @@ from kernwright.codegen.grid import Grid
 from kernwright.codegen.index import Index, unflattened
 from kernwright.codegen.names import Names
 from kernwright.codegen.view import View
-from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import F16, F32, U32
 from kernwright.core.space import Config, Space
 from kernwright.core.tensor import TensorSpec
@@ -25,6 +25,7 @@ WARP = 32
 # The work-items of a warp stand 4 rows by 8 columns, so that together they read few words of local memory.
 _WARP_ROWS, _WARP_COLUMNS = 4, 8
 _FLAT_DEPTH = "flat_depth"
+_SPILL_COST = 16
 
 
 @dataclass(frozen=True)
@@ -150,8 +151,8 @@ def group_cost(
     """Cycles on the busiest compute unit, roughly. `rate` is the multiply-adds that it does in a cycle at best."""
     (batches, m, n, k), (height, width, depth) = product.sizes, block
     blocks = batches * ceil_div(m, height) * ceil_div(n, width)
-    each = ceil_div(blocks * splits, device.compute_units)
-    if splits > 1 and blocks * warps * splits > 24 * device.compute_units:
+    each = ceil_div(blocks * splits, device.cores)
+    if splits > 1 and blocks * warps * splits > 24 * device.cores:
         return math.inf
     part, size = round_up(ceil_div(k, splits), depth), product.left.view.itemsize
     occupancy = min(1.0, 0.7 + each * warps / 26) * min(1.0, each * warps / 4) * (0.85 if warps % 3 == 0 else 1)
@@ -160,8 +161,8 @@ def group_cost(
     arithmetic = each * height * width * (part + ends) / (rate * occupancy)
     fetches = each * (height + width) * part * size / 28
     waits = part / depth * 400 / min(each, 4) + 1500
-    memory = batches * ((m + n) * k + m * n) * size / (13 * device.compute_units)
-    adding_up = 4000 + 8 * batches * m * n * splits / (20 * device.compute_units) if splits > 1 else 0
+    memory = batches * ((m + n) * k + m * n) * size / (13 * device.cores)
+    adding_up = 4000 + 8 * batches * m * n * splits / (20 * device.cores) if splits > 1 else 0
     *others, longest = sorted([arithmetic, fetches, waits, memory])
     return longest + 0.25 * sum(others) + adding_up
 
@@ -179,7 +180,7 @@ class LocalBlocks(Method):
         self._pipelined = pipelined
 
     def space(self, product: Product, device: DeviceInfo) -> Space | None:
-        if not device.has(Feature.FAST_LOCAL_MEMORY) or product.sizes[3] == 0:
+        if not knobs.lockstep(device) or product.sizes[3] == 0:
             return None
 
         def cost(config: Config) -> float | None:
@@ -201,6 +202,9 @@ class LocalBlocks(Method):
             rate = 128 / (
                 1 + 0.8 * (rows + columns) / (rows * columns) + 6 * (height + width) / (height * width) + 0.8 / depth
             )
+            spills = _registers(rows, columns, prefetched, self._pipelined) > 2.25 * device.beliefs.sums
+            rate /= _SPILL_COST if spills or rows * columns > device.beliefs.sums else 1
+            rate *= min(warps * WARP / device.beliefs.lanes, 1)
             return group_cost(product, device, (height, width, depth), warps, config["splits"], rate)
 
         space = {
@@ -212,6 +216,7 @@ class LocalBlocks(Method):
             "splits": split_counts(product, 64),
         }
         found = by_cost(space, cost, slack=1.35)
+        found = found and replace(found, unlikely=knobs.slow_local_memory(device))
         if not (found and product.allows_half and features.fits_local_memory(device, F16)) or self._pipelined:
             return found
         # The sums of a step take half as many registers again.
@@ -238,6 +243,11 @@ class LocalBlocks(Method):
             steps.run_groups(
                 "matmul/blocks.jinja", blocking.with_bounded_operands(), blocking.grid.items, size, 4, **context
             )
+
+
+def _registers(rows: int, columns: int, prefetched: float, pipelined: bool) -> float:
+    """The sums, one step's operands, and the next block on its way to local memory with its addresses."""
+    return rows * columns + (rows + columns) * (1 + pipelined) + 2 * prefetched
 
 
 def _block(config: Config) -> tuple[int, int]:

@@ -25,13 +25,12 @@ def matrix_vector(product: Product, device: DeviceInfo) -> list[ByMethod]:
     wide = product.transposed() if n < m else product
     if min(m, n) > _MOST_ROWS or k == 0:
         return []
-    if device.has(Feature.FAST_LOCAL_MEMORY):
-        return [ByMethod("matvec", _Slices(), wide)]
     if not knobs.lockstep(device):
         return [ByMethod("matvec", _Dots() if _along_depth(wide) else _Streams(), wide)]
-    alone = [ByMethod("matvec", _Dots(), wide)] * _along_depth(wide)
-    # Sub-groups let work-items share a sum where local memory is slow.
-    return [*alone, *[ByMethod("sliced_matvec", _Slices(), wide)] * device.has(Feature.SUBGROUP_ARITHMETIC)]
+    # The one that the device is believed to prefer has the plain name.
+    if knobs.slow_local_memory(device):
+        return [*[ByMethod("matvec", _Dots(), wide)] * _along_depth(wide), ByMethod("sliced_matvec", _Slices(), wide)]
+    return [ByMethod("matvec", _Slices(), wide), *[ByMethod("dots", _Dots(unlikely=True), wide)] * _along_depth(wide)]
 
 
 def _along_depth(product: Product) -> bool:
@@ -76,7 +75,10 @@ class _Slices(Method):
         }
         outputs = ceil_div(n, 1 if dots else width)
         slices = min(max(knobs.enough_items(device) // (2 * outputs), 32 if dots else 4), 128)
-        plain = Space(space, {"vector_width": width, "slices": slices, "local_size": min(256, 8 * slices)}, allows)
+        guess = {"vector_width": width, "slices": slices, "local_size": min(256, 8 * slices)}
+        # Sub-groups let work-items share a sum where local memory is slow.
+        unlikely = knobs.slow_local_memory(device) and not device.has(Feature.SUBGROUP_ARITHMETIC)
+        plain = Space(space, guess, allows, unlikely=unlikely)
         return features.with_subgroups(
             plain, device, lambda own, size: own["local_size"] % size == 0 and _apart(product, own) < size
         )
@@ -104,11 +106,15 @@ class _Slices(Method):
 class _Dots(Method):
     """A work-item takes the whole of `columns` dot products."""
 
+    def __init__(self, unlikely: bool = False) -> None:
+        super().__init__()
+        self._unlikely = unlikely
+
     def space(self, product: Product, device: DeviceInfo) -> Space:
         (_, m, n, _), (widths, width) = product.sizes, _widths(product, device)
         space = {"vector_width": widths, "columns": [1, 2, 4], "local_size": knobs.local_sizes(device)}
         guess = {"vector_width": width, "columns": 4, "local_size": knobs.preferred_local_size(device, n // 4)}
-        return Space(space, guess, lambda config: bool(config["columns"] * m <= 16))
+        return Space(space, guess, lambda config: bool(config["columns"] * m <= 16), unlikely=self._unlikely)
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:
         width, along = config["vector_width"], product.column_axis
@@ -127,12 +133,10 @@ class _Streams(Method):
             "vector_width": widths[-2:],
             "columns": sorted({min(count, ceil_div(n, widths[-1])) for count in (16, 32, 64, 128, 256)}),
             "streams": [2, 4, 8],
-            "splits": [
-                count for count in split_counts(product, 128) if k % count == 0 and count <= 4 * device.compute_units
-            ],
+            "splits": [count for count in split_counts(product, 128) if k % count == 0],
         }
-        columns = max(16, min(256 // m, batches * ceil_div(n, width) // device.compute_units))
-        splits = device.compute_units // (batches * ceil_div(n, width * columns))
+        columns = max(16, min(256 // m, batches * ceil_div(n, width) // device.cores))
+        splits = device.cores // (batches * ceil_div(n, width * columns))
         return Space(space, {"vector_width": width, "columns": columns, "streams": 8, "splits": max(splits, 1)})
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:

@@ -1,5 +1,6 @@
 """Ways to compute a Product. An operator makes algorithms of them by saying what its product is."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,6 +14,7 @@ from kernwright.core.space import Config, Space
 
 # Split parts are kept in memory, which only pays for outputs too small to keep the device busy.
 MOST_PARTIAL_BYTES = 64 << 20
+_GREATEST_DOUBT = 2.0
 
 
 class Method(ABC):
@@ -55,10 +57,14 @@ def split_counts(product: Product, smallest_part: int) -> list[int]:
 
 
 def by_cost(knobs: dict[str, list[int]], cost: Callable[[Config], float | None], slack: float) -> Space | None:
-    """The configs that a cost model does not rule out, with its favourite as the guess. None marks an illegal one."""
+    """A cost model's favourite is the guess, and what costs over `slack` times as much is doubted. None is illegal."""
     costs = {tuple(config.values()): estimate for config in Space(knobs, {}) if (estimate := cost(config)) is not None}
     if not costs:
         return None
     best = min(costs, key=costs.__getitem__)
-    kept = {values for values, estimate in costs.items() if estimate <= slack * costs[best]}
-    return Space(knobs, dict(zip(knobs, best, strict=True)), lambda config: tuple(map(config.get, knobs)) in kept)
+
+    def doubt(config: Config) -> float:
+        estimate = costs[tuple(map(config.get, knobs))]
+        return 0.0 if estimate <= slack * costs[best] else min(math.log2(estimate / costs[best]), _GREATEST_DOUBT)
+
+    return Space(knobs, dict(zip(knobs, best, strict=True)), lambda own: tuple(map(own.get, knobs)) in costs, doubt)

@@ -10,7 +10,7 @@ from kernwright.algorithms.tiling import Tiling
 from kernwright.codegen.access import Lanes
 from kernwright.codegen.dialect import ceil_div
 from kernwright.codegen.grid import Grid
-from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.core.device_info import DeviceInfo
 from kernwright.core.space import Config, Space
 
 #: The most products that are summed in half precision before the sum moves to a float.
@@ -49,17 +49,18 @@ class RegisterTiles(Method):
             else _cpu_tile(rows, columns, registers, height, ceil_div(length, native))
         )
         items = batches * ceil_div(m, guess["rows"]) * ceil_div(n, guess["columns"] * native)
-        splits = [1]
-        if k and (items < knobs.enough_items(device) or m <= 2):
-            splits = [count for count in split_counts(product, 32) if product.depth[product.depth_axis] % count == 0]
+        splits = [count for count in split_counts(product, 32) if product.depth[product.depth_axis] % count == 0]
+        likely_splits = splits if items < knobs.enough_items(device) or m <= 2 else [1]
         guess["splits"] = max(1, knobs.enough_items(device) // (2 * items))
         guess["local_size"] = knobs.preferred_local_size(device, items) if lockstep else 1
         sizes = [size for size in knobs.local_sizes(device) if lockstep or size <= 4]
-        if device.has(Feature.FAST_LOCAL_MEMORY):
-            # Blocks in local memory nearly always win here, so these get few of the search's trials.
-            sizes, splits = [size for size in sizes if size in (64, 128)] or sizes, splits[::3]
+
+        def doubt(config: Config) -> float:
+            spills = lockstep and config["rows"] * config["columns"] * config["vector_width"] > device.beliefs.sums
+            return 0.5 * (spills + (config["splits"] not in likely_splits))
+
         space = {"vector_width": widths, "rows": rows, "columns": columns, "splits": splits, "local_size": sizes}
-        plain = Space(space, {**guess, "vector_width": native}, allows)
+        plain = Space(space, {**guess, "vector_width": native}, allows, doubt)
         textured = features.with_texture(plain, device, (product.left.view, product.right.view))
         return features.with_half(textured, device, product.epilogue) if product.allows_half and lockstep else textured
 

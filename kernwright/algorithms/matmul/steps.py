@@ -9,6 +9,7 @@ from kernwright.algorithms import knobs
 from kernwright.algorithms.buffers import buffers_of
 from kernwright.algorithms.matmul.form import Axes, Operand, Product
 from kernwright.algorithms.movement import Movement, panel_movement
+from kernwright.algorithms.packing import general_packing
 from kernwright.algorithms.tiling import Tiling, aliased_inputs
 from kernwright.codegen.access import Lanes, Point
 from kernwright.codegen.dialect import ceil_div, round_up
@@ -76,6 +77,10 @@ class Steps:
 
     def move(self, movement: Movement) -> None:
         """Adds a copy, with its untuned config: it is a small part of the whole."""
+        if self.is_constant(movement.target) and (general := general_packing(movement, self.device)):
+            self.launches.append(general[0])
+            self.buffers.append(general[1])
+            return
         config = movement.space(self.device).nearest()
         assert config is not None
         self.run(

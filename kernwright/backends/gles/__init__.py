@@ -16,7 +16,7 @@ __all__ = ["DRIVER_ERRORS", "Array", "advice", "device_of", "list_devices"]
 DRIVER_ERRORS = (GLError,)
 
 
-def list_devices() -> list[Device]:
+def list_devices(notes: list[str]) -> list[Device]:
     """Every device that has compute shaders. There is none without PyOpenGL or an EGL library."""
     found: list[Device] = []
     with quiet_drivers():
@@ -24,9 +24,11 @@ def list_devices() -> list[Device]:
             try:
                 queue = Queue(display)
                 description = described(queue)
-            except GLError:
+            except GLError as error:
+                notes.append(f"gles: display {position} did not start: {error}")
                 continue
             if description is None:
+                notes.append(f"gles: display {position} is older than OpenGL ES 3.1, and has no compute shaders")
                 continue
             # Mesa answers with its software renderer for every card that it has no driver for.
             if description.info.kind != "cpu" or all(description.info != device.info for device in found):

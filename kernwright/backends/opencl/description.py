@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
+from kernwright.backends import families
 from kernwright.backends.opencl import ptx
 from kernwright.backends.optional_features import usable
 from kernwright.backends.questions import Answers, Ask, Question, Topic
-from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.core.device_info import MALI_RELEASE, DeviceInfo, Feature
 
 _QUESTIONS = [Question(Topic.CL_PLATFORM, 0x0902)]
 PLATFORM_NAME = _QUESTIONS[0]
@@ -22,10 +23,13 @@ NAME, VENDOR, DRIVER_VERSION, VERSION, EXTENSIONS = map(_question, (0x102B, 0x10
 TYPE, COMPUTE_UNITS, MAX_GROUP_SIZE, MAX_ITEM_SIZES = map(_question, (0x1000, 0x1002, 0x1004, 0x1005))
 MAX_ALLOCATION, CACHE_SIZE, MEMORY_SIZE, BASE_ALIGNMENT_BITS = map(_question, (0x1010, 0x101E, 0x101F, 0x1019))
 LOCAL_MEMORY_TYPE, LOCAL_MEMORY_SIZE, NATIVE_FLOAT_WIDTH = map(_question, (0x1022, 0x1023, 0x103A))
+PROFILE = _question(0x102E)
 IMAGE_SUPPORT, MAX_IMAGE_BUFFER, SUB_GROUP_SIZES_INTEL = map(_question, (0x1016, 0x1040, 0x4108))
 
 _CPU, _GPU, _DEDICATED_LOCAL_MEMORY = 0x2, 0x4, 1
 _USUAL_SUBGROUP_SIZE, _WARP = 16, 32
+# It is found only in the device's version, as in "OpenCL 2.0 Adreno(TM) 640".
+_ADRENO_MODEL = re.compile(r"Adreno ?\(TM\) \S+")
 
 
 def describe(ask: Ask, builds: Callable[[str], bool], cpu_flags: Collection[str] = ()) -> DeviceInfo:
@@ -48,7 +52,8 @@ def _info(answers: Answers) -> DeviceInfo:
     number, text = answers.number, answers.text
     # A simulator claims every type. It counts as a GPU, whose kernels make the stricter demands on memory.
     kind = "gpu" if number(TYPE) & _GPU else "cpu" if number(TYPE) & _CPU else "accelerator"
-    features = [Feature.SIZED_INTEGERS, Feature.DRIVER_LOCAL_SIZE]
+    has_longs = text(PROFILE) != "EMBEDDED_PROFILE" or "cles_khr_int64" in text(EXTENSIONS).split()
+    features = [*[Feature.SIZED_INTEGERS] * has_longs, Feature.DRIVER_LOCAL_SIZE]
     features.append(Feature.UNALIGNED_VECTORS if kind == "cpu" else Feature.LOCKSTEP)
     if kind != "cpu" and number(LOCAL_MEMORY_TYPE) == _DEDICATED_LOCAL_MEMORY:
         features.append(Feature.FAST_LOCAL_MEMORY)
@@ -60,7 +65,7 @@ def _info(answers: Answers) -> DeviceInfo:
         api="opencl",
         name=text(NAME),
         vendor=text(VENDOR),
-        driver=f"{text(PLATFORM_NAME)} {text(DRIVER_VERSION)}",
+        driver=" ".join([text(PLATFORM_NAME), text(DRIVER_VERSION), *MALI_RELEASE.findall(text(VERSION))]),
         kind=kind,
         compute_units=number(COMPUTE_UNITS),
         memory=number(MEMORY_SIZE),
@@ -73,6 +78,8 @@ def _info(answers: Answers) -> DeviceInfo:
         features=tuple(map(str, features)),
         subgroup_size=subgroup_size,
         max_texels=max_texels,
+        max_loop_steps=families.max_loop_steps(text(NAME)),
+        model=next((model for model in _ADRENO_MODEL.findall(text(VERSION)) if model not in text(NAME)), ""),
     )
 
 

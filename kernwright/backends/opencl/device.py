@@ -1,7 +1,9 @@
 """An OpenCL device with its queue, its memory and its programs."""
 
 import functools
+import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -33,13 +35,16 @@ from kernwright.store.binaries import Binaries
 Array = pyopencl.array.Array
 
 _PROGRAMS_KEPT = 256
+_POCL = "Portable Computing Language"
+#: Ends the key of a note that the driver's own cache has the kernel. A build that takes longer shows that it had not.
+_WARM, _CACHED_BUILD_SECONDS = "-warm", 0.12
 _COMPLETE = cl.command_execution_status.COMPLETE
 
 #: By the queue's handle, which several Python objects may wrap.
 _on_queues: weakref.WeakValueDictionary[int, Device] = weakref.WeakValueDictionary()
 
 
-def list_devices() -> list[Device]:
+def list_devices(notes: list[str]) -> list[Device]:
     """Every device that a driver lists. One that two copies of a driver list counts once."""
     try:
         platforms = cl.get_platforms()
@@ -52,8 +57,10 @@ def list_devices() -> list[Device]:
             listed = [
                 OpenCLDevice(device, Address("opencl", (at, n))) for n, device in enumerate(platform.get_devices())
             ]
-        except cl.Error:
+        except cl.Error as error:
+            notes.append(f"opencl: the platform {platform.name} did not list its devices: {error}")
             continue
+        notes += [] if listed else [f"opencl: the platform {platform.name} has no device"]
         found += [device for device in listed if device.info not in earlier]
     return found
 
@@ -127,6 +134,10 @@ class OpenCLDevice(Device):
 
     def flush(self) -> None:
         self.queue.flush()
+
+    def flush_others(self, events: Sequence[Any]) -> None:
+        for queue in {event.command_queue for event in events} - {None, self._queue}:
+            queue.flush()
 
     def allocate(self, spec: TensorSpec) -> Any:
         return self._allocated(spec, lambda size: cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size))
@@ -219,13 +230,31 @@ class OpenCLDevice(Device):
             with self._lock:
                 binary = binaries.get(key) if binaries is not None else None
                 program = self._programs.get(launch.code) or (binary and self._from_binary(binary))
+                kept_by_driver = binary is None and binaries is not None and bool(binaries.get(key + _WARM))
                 if not program:  # A binary that the driver refused is as good as missing.
+                    began = time.thread_time()
                     program, binary = self._from_source(launch), None
+                    kept_by_driver &= time.thread_time() - began < _CACHED_BUILD_SECONDS
                 self._keep(launch.code, program)
                 launchers.append(KernelLauncher(self.queue, program, launch))
-                if binaries is not None and binary is None:
+                if binaries is not None and binary is None and not kept_by_driver:
                     binaries[key] = self._binary(program, launch, plan)
         return launchers
+
+    def warm(self, plan: Plan, binaries: Binaries) -> None:
+        """To give a binary PoCL compiles a kernel once more, for any local size. Its own cache on disk spares that."""
+        if not self.info.driver.startswith(_POCL) or os.environ.get("POCL_KERNEL_CACHE") == "0":
+            return super().warm(plan, binaries)
+        missing = [launch for launch in plan.launches if not self.is_warm(launch, binaries)]
+        for launch in missing:
+            with self._lock:
+                self.launchers(Plan(plan.buffers, (launch,)), None)
+                self._rehearse(self._programs[launch.code], launch, plan)
+            binaries[self.binary_key(launch) + _WARM] = b"kept by the driver"
+        return None
+
+    def is_warm(self, launch: Launch, binaries: Binaries) -> bool:
+        return super().is_warm(launch, binaries) or bool(binaries.get(self.binary_key(launch) + _WARM))
 
     def chain(self, launchers: Sequence[Any], fixed: Collection[Launcher] = ()) -> Callable[[], None]:
         """pyopencl asks for an event with every launch, which costs a GPU driver more than the launch itself."""
@@ -258,9 +287,7 @@ class OpenCLDevice(Device):
             raise BuildError(f"{launch.name} does not build on {self.name}:\n{error}") from None
 
     def _binary(self, program: Any, launch: Launch, plan: Plan) -> bytes:
-        # A user's kernel is never run on data that the user did not give: on zeros it might loop for ever.
-        if self.info.kind == "cpu" and all(argument.kind != "pointer" for argument in launch.arguments):
-            self._rehearse(program, launch, plan)
+        self._rehearse(program, launch, plan)
         return programs.binary_of(program, self._device)
 
     def _rehearse(self, program: Any, launch: Launch, plan: Plan) -> None:
@@ -268,6 +295,9 @@ class OpenCLDevice(Device):
 
         It uses a queue of its own, so that it waits for none of the caller's work.
         """
+        # A user's kernel is never run on data that the user did not give: on zeros it might loop for ever.
+        if self.info.kind != "cpu" or any(argument.kind == "pointer" for argument in launch.arguments):
+            return
         queue, arrays = cl.CommandQueue(self._context, self._device), {}
         used = {argument.buffer for argument in launch.arguments}
         for buffer in (buffer for buffer in plan.buffers if buffer.name in used):

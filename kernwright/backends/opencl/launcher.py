@@ -13,7 +13,7 @@ import pyopencl.tools
 
 from kernwright.backends.device import DeviceArray, Launcher
 from kernwright.backends.opencl.texture import Texture
-from kernwright.core.errors import BuildError, DeviceError
+from kernwright.core.errors import BuildError, RefusedError
 from kernwright.core.plan import SM_90A, Launch
 from kernwright.core.tensor import MAX_ALIGNMENT
 
@@ -44,11 +44,11 @@ class KernelLauncher(Launcher):
         # the device reports, and the assembler has checked it.
         wanted = self._kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, queue.device)
         if wanted > queue.device.local_mem_size + MAX_ALIGNMENT and SM_90A not in launch.source:
-            raise DeviceError(f"{launch.name} needs {wanted} bytes of local memory, of {queue.device.local_mem_size}")
+            raise RefusedError(f"{launch.name} needs {wanted} bytes of local memory, of {queue.device.local_mem_size}")
         # A kernel that needs many registers allows smaller groups than the device does.
         most = self._kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, queue.device)
         if (size := math.prod(launch.local or ())) > most and not _is_underrated(queue.device):
-            raise DeviceError(f"{launch.name} runs in groups of {size} work-items, and the driver allows it {most}")
+            raise RefusedError(f"{launch.name} runs in groups of {size} work-items, and the driver allows it {most}")
         self.enqueue = functools.partial(
             cl.enqueue_nd_range_kernel, queue, self._kernel, launch.grid, launch.local, None
         )

@@ -16,15 +16,18 @@ __all__ = ["DRIVER_ERRORS", "Array", "advice", "device_of", "list_devices"]
 DRIVER_ERRORS = (VulkanError,)
 
 
-def list_devices() -> list[Device]:
+def list_devices(notes: list[str]) -> list[Device]:
     """Every device with Vulkan 1.1 and a compute queue. There is none without a loader, a driver and glslang."""
     if (compiler := find_compiler()) is None:
+        notes.append(f"vulkan: {HOW_TO_GET_GLSLANG}")
         return []
     try:
         instance = open_instance()
         found = [described(instance, physical, compiler) for physical in instance.physical_devices()]
-    except VulkanError:
+    except VulkanError as error:
+        notes.append(f"vulkan: {error}")
         return []
+    notes += [f"vulkan: device {at} lacks Vulkan 1.1 or a compute queue" for at, own in enumerate(found) if not own]
     return [VulkanDevice(instance, own, compiler, Address("vulkan", (at,))) for at, own in enumerate(found) if own]
 
 
