@@ -36,8 +36,8 @@ def tune_cases(problems: Sequence[Problem], device: Device, seconds: float, more
     with LocalRunner(device) as runner:
         for problem in problems:
             if more or choose(Variants(problem, device.info)).origin != "tuned":
-                with progress_bar(problem.config_id) as watcher:
-                    Session(problem, runner, Budget(seconds=seconds), watcher=watcher).run()
+                with progress_bar(problem.config_id) as progress:
+                    Session(problem, runner, Budget(seconds=seconds), progress=progress).run()
                 yield problem
 
 

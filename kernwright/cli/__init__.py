@@ -14,7 +14,20 @@ from kernwright.core.errors import InvalidArgumentError, KernwrightError
 from kernwright.report.wording import printable
 
 #: Each command is the function of that name in the module of that name, which loads only when it is needed.
-_COMMANDS = ("quickstart", "devices", "ops", "generate", "tune", "db", "report", "bench", "run", "export", "agent")
+_COMMANDS = (
+    "quickstart",
+    "devices",
+    "check",
+    "ops",
+    "generate",
+    "tune",
+    "db",
+    "report",
+    "bench",
+    "run",
+    "export",
+    "agent",
+)
 
 
 class _Commands(click.Group):

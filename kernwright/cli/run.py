@@ -77,6 +77,8 @@ def run(
     missing = [name for name in declared if name not in inputs]
     if missing and (files or (output and not (profile or compare))):
         raise click.UsageError(f"Missing --input for {', '.join(map(repr, missing))}.")
+    for name, array in inputs.items():  # Before the model is compiled, which may take a while.
+        declared[name].check(array)
     known = {name: array.shape for name, array in inputs.items()} | parse_shapes(shapes, declared)
     known = known if batch is None else with_batch(source, known, batch)
     if wrong := [name for name, array in inputs.items() if array.shape != known[name]]:

@@ -1,7 +1,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -20,6 +20,9 @@ from kernwright.operators import REGISTRY
 from kernwright.operators.common.arguments import integer
 from kernwright.report.wording import printable
 from kernwright.tuner.budget import Budget
+
+if TYPE_CHECKING:
+    from kernwright.graph.passes.lowering import Schedule
 
 _WORKLOAD_OPTIONS = (
     click.Option(["--batch"], metavar="SIZES", help="Batch sizes, such as 1,8,64.  [default: 1]"),
@@ -93,25 +96,32 @@ def tune(problem: Problem, **options: Any) -> None:
 
 
 def _tune_model(path: Path, batches: Sequence[int | None], **options: Any) -> None:
-    """A cluster may have several kinds of device, so it tunes both layouts, and each device later picks its own."""
-    from kernwright.graph.passes.blocks import steps_to_tune
-    from kernwright.graph.tuning import faster_layout
+    from kernwright.graph.tuning.session import tune_networks
 
-    budget, layers = Budget(options["trials"], options["seconds"]), []
+    budget = Budget(options["trials"], options["seconds"])
     reading = {option.name: options.pop(option.name) for option in MODEL_OPTIONS if option.name}
     networks = {batch or 1: read_network(path, batch=batch, **reading) for batch in batches}
-    info = None if options["scheduler"] else get_device(options["device"]).info
-    for batch, network in networks.items():
-        schedules = list(network.schedules.values())
-        if options["scheduler"] is None and len(schedules) > 1:
-            share = Budget(budget.trials, budget.seconds and budget.seconds / len(networks))
-            schedules = [faster_layout(network, get_device(options["device"]), share)]
-            click.echo(f"Tuning {f'batch {batch} ' * (len(networks) > 1)}in {schedules[0].layout}.", err=True)
-        for steps in (steps_to_tune(schedule, info) for schedule in schedules):
-            names = {step.problem: printable(step.name) for step in reversed(steps)}
-            counts = Counter(step.problem for step in steps)
-            layers += [WorkloadLayer(names[problem], problem, count, batch) for problem, count in counts.items()]
-    _tune(layers, **{**options, "seconds": budget.seconds and max(budget.seconds_left, 1e-3)})
+    if options["scheduler"]:
+        # A cluster may have several kinds of device, so it tunes both layouts, and each device later picks its own.
+        schedules = [(own, batch) for batch, network in networks.items() for own in network.schedules.values()]
+        return _tune([layer for own, batch in schedules for layer in _layers_of(own, batch, None)], **options)
+    device, outcomes = get_device(options["device"]), Outcomes([])
+    try:
+        tuned = tune_networks(list(networks.values()), device, budget, options["seed"], options["retune"])
+        for batch, network in zip(networks, tuned, strict=True):
+            click.echo(f"Tuned {f'batch {batch} ' * (len(networks) > 1)}in {network.schedule.layout}.", err=True)
+            outcomes.add_network(device.info, _layers_of(network.schedule, batch, device.info), network)
+    finally:
+        outcomes.print(options["as_json"])
+    return outcomes.conclude()
+
+
+def _layers_of(schedule: "Schedule", batch: int, device: DeviceInfo | None) -> list[WorkloadLayer]:
+    from kernwright.graph.passes.blocks import steps_to_tune
+
+    steps = steps_to_tune(schedule, device)
+    names, counts = {step.problem: printable(step.name) for step in reversed(steps)}, Counter(s.problem for s in steps)
+    return [WorkloadLayer(names[problem], problem, count, batch) for problem, count in counts.items()]
 
 
 def _tune(

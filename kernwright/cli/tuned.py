@@ -14,12 +14,14 @@ from kernwright.core.tensor import shape_text
 from kernwright.core.units import duration_text
 
 if TYPE_CHECKING:
+    from kernwright.graph.tuning.session import TunedNetwork
     from kernwright.tuner.session import TuneResult
 
 #: None if the time ran out before the layer's turn.
 Outcome: TypeAlias = "TuneResult | KernwrightError | None"
 _Row = dict[str, Any]
 
+_NOTABLE_SLOWDOWN = 1.2
 _COLUMNS = ("layer", "input", ">count", ">default", ">tuned", ">gain", ">trials", "config")
 
 
@@ -27,7 +29,8 @@ class Outcomes:
     """Collects the outcome of each distinct problem on each device."""
 
     def __init__(self, layers: Sequence[WorkloadLayer]) -> None:
-        self._layers = layers
+        self._layers = list(layers)
+        self._networks: dict[int, TunedNetwork] = {}
         self._distinct = len({layer.problem for layer in layers})
         self._devices: dict[str, dict[Problem, _Row]] = {}
 
@@ -37,6 +40,12 @@ class Outcomes:
         if row["status"] == "tuned" and self._distinct > 1:
             times = f"{duration_text(row['default_seconds'])} -> {duration_text(row['seconds'])}"
             click.echo(f"[{len(done)}/{self._distinct}] {problem.config_id}: {times}", err=True)
+
+    def add_network(self, device: DeviceInfo, layers: Sequence[WorkloadLayer], network: "TunedNetwork") -> None:
+        self._layers += layers
+        self._networks.update({layer.batch: network for layer in layers})
+        done = self._devices.setdefault(device.key, {})
+        done.update({problem: _fields(outcome) for problem, outcome in network.outcomes.items()})
 
     def print(self, as_json: bool) -> None:
         if as_json and self._devices:
@@ -48,13 +57,19 @@ class Outcomes:
                 rows = [row for row in self._rows(device) if row["batch"] == batch]
                 if rows:
                     title = device if list(batches) == [1] else f"{device}, batch {batch}"
-                    _print_layers([*map(_cells, rows), *_total(rows)], title)
+                    # A network's rows have both forms of each block, so their sum would mean nothing.
+                    network = self._networks.get(batch)
+                    _print_layers([*map(_cells, rows), *([] if network else _total(rows))], title)
+                    if network:
+                        click.echo(f"\n{_network_text(network)}")
 
     def conclude(self) -> None:
         """Says what was left untuned, and raises if a layer failed."""
         rows = [row for device in self._devices for row in self._rows(device)]
         if skipped := sum(row["status"] == "skipped" for row in rows):
             click.echo(f"The time did not reach {skipped} of {len(rows)} layers; give more --seconds.", err=True)
+        if unsearched := sum(row["trials"] == 1 for row in rows if len(rows) > 1):
+            click.echo(f"For {unsearched} of {len(rows)} layers only the default was timed.", err=True)
         if failed := [row for row in rows if row["status"] == "failed"]:
             reasons = [f"{row['layer']}: {row['error']}" for row in failed]
             heading = f"{len(failed)} of {len(rows)} layers failed"
@@ -73,7 +88,27 @@ class Outcomes:
                 "config_id": layer.problem.config_id,
                 "device": device,
                 **done[layer.problem],
+                **_network_fields(self._networks.get(layer.batch)),
             }
+
+
+def _network_fields(network: "TunedNetwork | None") -> _Row:
+    if network is None:
+        return {}
+    return {"network_seconds_before": network.seconds_before, "network_seconds_after": network.seconds_after}
+
+
+def _network_text(network: "TunedNetwork") -> str:
+    before, after, gain = _times(network.seconds_before, network.seconds_after)
+    lines = [f"The whole network took {before} before, and takes {after} now ({gain}), timed in turns."]
+    if network.undone:
+        lines.append(f"The winners of {network.undone} layers were not kept, since the network was slower with them.")
+    if network.slowest_pace > _NOTABLE_SLOWDOWN:
+        lines.append(
+            f"The device was at times {network.slowest_pace - 1:.0%} slower than at first. "
+            "Each candidate was timed in turn with its rival, so that picked no winner."
+        )
+    return "\n".join(lines)
 
 
 def _print_layers(rows: Sequence[tuple[object, ...]], title: str) -> None:
@@ -114,6 +149,7 @@ def _times(default: float | None, tuned: float | None) -> tuple[str, str, str]:
 
 def _cells(row: _Row) -> tuple[object, ...]:
     verdict = config_text(row["config"]) if row["status"] == "tuned" else row["status"]
+    verdict += " (not searched)" * (row["trials"] == 1)
     times = _times(row["default_seconds"], row["seconds"])
     return row["layer"], shape_text(row["input"]), row["count"], *times, row["trials"] or "-", verdict
 

@@ -12,10 +12,11 @@ from kernwright.core.errors import DatabaseError
 from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
 from kernwright.core.records import Record
-from kernwright.runtime.choice import Choice, choose, lenders
+from kernwright.runtime.choice import Choice, choose, is_refused, lenders
 from kernwright.store.binaries import BinaryCache
 from kernwright.store.database import Database
 from kernwright.store.home import cache_path
+from kernwright.store.verdicts import Verdict
 from kernwright.tuner.history import generator_of
 
 _VERSION = 2
@@ -24,7 +25,7 @@ _VERSION = 2
 def records_of(problems: Iterable[Problem], device: DeviceInfo) -> dict[Problem, Record]:
     """None of them if the database is damaged: a network then runs untuned."""
     try:
-        with Database().reading() as tables:
+        with Database.of(device).reading() as tables:
             found = {problem: tables.record(problem.config_id, device.key) for problem in set(problems)}
     except DatabaseError as error:
         warnings.warn(f"{error}. Running untuned.", stacklevel=2)
@@ -40,23 +41,37 @@ def choices_of(problems: Iterable[Problem], device: DeviceInfo) -> dict[Problem,
 
 
 def _choice(variants: Variants, record: Record | None, cache: BinaryCache) -> Choice:
-    """The key holds all that the choice depends on."""
-    problem = variants.problem
-    if not problem.op.built_in:
+    if not variants.problem.op.built_in:
         return choose(variants)
     try:
-        grounds = [record.config, record.plan_hash, record.driver] if record else _loans(variants)
+        key = _key(variants, record)
     except DatabaseError:
         return choose(variants)
-    key = digest(["plan", _VERSION, generator_of(variants), problem.config_id, grounds], 32)
     if stored := cache.get(key):
         config, plan, origin = json.loads(stored)
-        return Choice(config, Plan.from_json(plan), origin)
+        choice = Choice(config, Plan.from_json(plan), origin)
+        return choose(variants) if is_refused(choice.plan, variants.device) else choice
     choice = choose(variants)
     # A record that is no longer legal gives way to a loan, which the key says nothing of.
     if (record is not None) == (choice.origin in ("tuned", "stale")):
-        cache[key] = json.dumps([choice.config, choice.plan.to_json(), choice.origin]).encode()
+        cache[key] = _encoded(choice)
     return choice
+
+
+def remember(variants: Variants, record: Record, plan: Plan) -> None:
+    """Spares the next load the rendering of a new record's plan."""
+    BinaryCache(cache_path())[_key(variants, record)] = _encoded(Choice(record.config, plan, "tuned"))
+
+
+def _key(variants: Variants, record: Record | None) -> str:
+    """It holds all that the choice depends on."""
+    grounds = [record.config, record.plan_hash, record.driver] if record else _loans(variants)
+    barred = Verdict.of(variants.device).barred(variants.problem)
+    return digest(["plan", _VERSION, generator_of(variants), variants.problem.config_id, grounds, barred], 32)
+
+
+def _encoded(choice: Choice) -> bytes:
+    return json.dumps([choice.config, choice.plan.to_json(), choice.origin]).encode()
 
 
 def _loans(variants: Variants) -> list[Any]:

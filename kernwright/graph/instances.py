@@ -2,19 +2,21 @@
 
 import itertools
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from kernwright.api.tuning import AUTOTUNER
-from kernwright.backends.device import Device
+from kernwright.backends.device import Device, DeviceArray
 from kernwright.core.dtypes import HostArray
+from kernwright.core.errors import RefusedError
 from kernwright.core.tensor import TensorSpec
 from kernwright.graph.building import Loaded
 from kernwright.graph.network import Network, Options
 from kernwright.graph.onnx_import import OnnxSource
 from kernwright.graph.passes.blocks import steps_to_tune
 from kernwright.graph.passes.layouts import remembered
+from kernwright.graph.refusals import refuse_culprits
 from kernwright.runtime.per_device import PerDevice
 
 #: The least recently used instances go when there are more, or when their activations take this share of the memory.
@@ -41,8 +43,18 @@ class Instance:
         self.inputs = {tensor.name: TensorSpec(tensor.shape, tensor.dtype) for tensor in network.graph.inputs}
         #: The counts of the outputs whose length depends on the data come last.
         self.outputs = {name: value.spec for name, value in network.graph.outputs.items()}
-        self.loaded = Loaded.on(device, network.program(device.info), shared)
+        self._schedule, self._shared = remembered(network.schedules, device.info), shared
+        self.loaded = Loaded.on(device, self._schedule, shared)
         self.activation_bytes = sum(own.spec.nbytes for own in self.loaded.program.plan.with_role("scratch"))
+
+    def run(self, arrays: Sequence[DeviceArray]) -> None:
+        """A layer that the driver has built, and then refuses to launch, gets another variant."""
+        try:
+            self.loaded.executor.run(arrays)
+        except RefusedError as error:
+            refuse_culprits(self.loaded.program, self.device, error)
+            self.loaded = Loaded.on(self.device, self._schedule, self._shared)
+            self.run(arrays)
 
 
 @dataclass

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernwright.core.dtypes import HostArray
+from kernwright.core.sampling import sample_input
 from kernwright.graph.model import Model
-from kernwright.graph.tuning import sample_input
 
 _SECONDS, _MOST_RUNS = 0.5, 100
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from kernwright.codegen.dialect import ceil_div
+from kernwright.codegen.watchdog import submission_limit
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import HostArray, unsigned
 from kernwright.core.errors import UnsupportedError
@@ -50,8 +51,20 @@ def link(schedule: Schedule, device: DeviceInfo) -> Program:
     linker = _Linker(schedule, places)
     layers = [linker.add(step, choices[step.problem], own) for step, own in zip(schedule.steps, places, strict=True)]
     _check_fits(linker.buffers, device)
-    plan = Plan(tuple(linker.buffers), (*linker.once, *linker.each_call))
+    plan = Plan(tuple(linker.buffers), (*linker.once, *_in_submissions(linker.each_call, layers, device)))
     return Program(schedule.layout, plan, linker.weights, tuple(layers), linker.holders)
+
+
+def _in_submissions(launches: Sequence[Launch], layers: Sequence[Layer], device: DeviceInfo) -> list[Launch]:
+    """A watchdog times a whole submission, so one ends before a layer would make it too long."""
+    ends, held = set(), 0.0
+    for layer in layers:
+        work = layer.step.problem.op.work(layer.step.problem)
+        if held + work > submission_limit(device):
+            ends.add(layer.launches.start - 1)
+            held = 0.0
+        held += work
+    return [replace(launch, flush=True) if at in ends else launch for at, launch in enumerate(launches)]
 
 
 def _own_scratch(plan: Plan) -> dict[str, Place]:

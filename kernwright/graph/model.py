@@ -15,7 +15,6 @@ from kernwright.graph.instances import Case, Instance, Instances
 from kernwright.graph.ir import Length
 from kernwright.graph.network import Options
 from kernwright.graph.onnx_import import OnnxSource, Shapes, UndecidedError
-from kernwright.graph.passes.blocks import steps_to_tune
 from kernwright.tuner.budget import Budget
 
 if TYPE_CHECKING:
@@ -88,7 +87,7 @@ class Model:
         makes the call wait for that length.
         """
         instance, arrays = self._prepared(inputs)
-        instance.loaded.executor.run(arrays)
+        instance.run(arrays)
         made = dict(zip(instance.outputs, arrays[len(inputs) :], strict=True))
         if not any(map(is_device_array, inputs.values())):
             made = {name: array.get() for name, array in made.items()}
@@ -104,17 +103,15 @@ class Model:
         each layer, earlier runs included. With neither, each search ends when it stops improving. It returns the
         results of the layers that the time reached.
         """
-        from kernwright.graph.tuning import faster_layout
-        from kernwright.tuner.measure.runner import LocalRunner
-        from kernwright.tuner.workload import tune_workload
+        from kernwright.graph.tuning.session import tune_networks
 
         budget, seed = Budget(trials, seconds), checked_seed(seed)
-        networks = dict.fromkeys([self._first.network, *self._instances.networks()])
-        schedules = [faster_layout(own, self.device, budget) for own in networks]
-        problems = [step.problem for own in schedules for step in steps_to_tune(own, self.device.info)]
-        with LocalRunner(self.device) as runner:
-            outcomes = [outcome for _, outcome in tune_workload(problems, runner, budget, seed, retune) if outcome]
-        self._instances.reload()
+        networks = list(dict.fromkeys([self._first.network, *self._instances.networks()]))
+        try:
+            tuned = list(tune_networks(networks, self.device, budget, seed, retune))
+        finally:
+            self._instances.reload()
+        outcomes = [own for own in dict(item for network in tuned for item in network.outcomes.items()).values() if own]
         if failures := [str(outcome) for outcome in outcomes if isinstance(outcome, TuningError)]:
             raise TuningError("\n".join([f"{len(failures)} layers failed; the others are tuned", *failures]))
         return [outcome for outcome in outcomes if not isinstance(outcome, TuningError)]
@@ -139,12 +136,7 @@ class Model:
         arrays = {}
         for name, entry in declared.items():
             array = inputs[name] if is_device_array(inputs[name]) else host_array(f"the input {name!r}", inputs[name])
-            if not entry.allows(array.shape):
-                raise invalid(
-                    f"the shape of the input {name!r}", array.shape, f"{entry.dimensions}, as the model declares"
-                )
-            if entry.dtype is not None and array.dtype != entry.dtype:
-                raise invalid(f"the dtype of the input {name!r}", array.dtype.name, entry.dtype.name)
+            entry.check(array)
             arrays[name] = array
         return arrays
 

@@ -36,6 +36,10 @@ class Budget:
     def seconds_left(self) -> float:
         return math.inf if self.seconds is None else self.started + self.seconds - time.monotonic()
 
+    def share(self, fraction: float, spare: float = 0.0) -> "Budget":
+        """One that starts now, with this fraction of the time that is left, less `spare` seconds."""
+        return Budget(self.trials, None if self.seconds is None else max(fraction * self.seconds_left - spare, 1e-3))
+
     def wants_more(self, done: Sequence[Trial], in_flight: int) -> bool:
         """By the count of trials alone. The caller knows how much time another needs."""
         if self.trials is not None:

@@ -36,8 +36,12 @@ def winner(results: Sequence[Measurement], default: int | None) -> tuple[int, fl
     if default is None:
         return fastest, medians[fastest], None
     gains = [usual / tuned - 1 for usual, tuned in zip(results[default].samples, results[fastest].samples, strict=True)]
-    gain = statistics.median(gains)
-    # About two standard errors of the median.
-    noise = 3.7 * statistics.median(abs(each - gain) for each in gains) / len(gains) ** 0.5
-    won = fastest if gain > max(_SMALLEST_WIN, noise) else default
+    won = fastest if sure_gain(gains) > _SMALLEST_WIN else default
     return won, medians[won], medians[default]
+
+
+def sure_gain(gains: Sequence[float]) -> float:
+    """Their median, or 0 if that is within about two standard errors of 0."""
+    gain = statistics.median(gains)
+    noise = 3.7 * statistics.median(abs(each - gain) for each in gains) / len(gains) ** 0.5
+    return gain if abs(gain) > noise else 0.0

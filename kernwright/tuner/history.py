@@ -1,6 +1,8 @@
 """Which earlier trials still count."""
 
 import hashlib
+from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -57,3 +59,12 @@ def _plan_hash(variants: Variants, config: Config) -> str:
         return variants.plan(config).hash
     except InvalidArgumentError as error:
         return refusal_hash(error)
+
+
+def why_all_failed(variants: Variants, trials: Sequence[Trial]) -> str:
+    counts = Counter(trial.status for trial in trials)
+    examples = {trial.status: trial for trial in reversed(trials)}
+    lines = [f"  {counts[status]} {status}, such as {own.config}: {own.reason}" for status, own in examples.items()]
+    if len(trials) < (size := len(variants.configs())):
+        lines.append(f"That is {len(trials)} of {size} configs; a larger budget tries more of them.")
+    return "\n".join([f"every candidate that was tried for {variants.problem.config_id} failed:", *lines])

@@ -4,8 +4,7 @@ import contextlib
 import math
 import statistics
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,14 +18,17 @@ from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
 from kernwright.core.records import Record, Trial
 from kernwright.core.space import Config
-from kernwright.runtime.choice import is_current, lenders
+from kernwright.core.units import duration_text
+from kernwright.runtime.choice import is_current, lenders, without_barred
 from kernwright.store.database import Database
 from kernwright.tuner import finals
 from kernwright.tuner.budget import Budget
 from kernwright.tuner.foreign import ForeignOp, explained
-from kernwright.tuner.history import current_trials, generator_of, refusal_hash
+from kernwright.tuner.history import current_trials, generator_of, refusal_hash, why_all_failed
 from kernwright.tuner.measure.fixture import Fixture
 from kernwright.tuner.measure.runner import Measurement, Runner
+from kernwright.tuner.pace import Pace
+from kernwright.tuner.progress import Progress, no_progress
 from kernwright.tuner.strategy import Search
 
 _LOANS = 4
@@ -34,9 +36,6 @@ _LOANS = 4
 _OVERTIME = 2.0
 # For what a run needs besides itself: a CPU driver's last compiling, and the comparison.
 _SPARE_SECONDS = 3
-
-#: Is told the share of the budget that is spent, the number of trials, and the best time so far.
-Watcher = Callable[[float, int, float], None]
 
 
 @dataclass(frozen=True)
@@ -52,18 +51,19 @@ class TuneResult:
 
 
 class _Flight(NamedTuple):
-    position: int
+    #: None for the yardstick.
+    position: int | None
     plan: Plan
     started: float
 
 
 class Session:
     def __init__(
-        self, problem: Problem, runner: Runner, budget: Budget, seed: int = 0, watcher: Watcher | None = None
+        self, problem: Problem, runner: Runner, budget: Budget, seed: int = 0, progress: Progress = no_progress
     ) -> None:
-        self._problem, self._runner, self._budget, self._seed, self._watcher = problem, runner, budget, seed, watcher
-        self._variants = Variants(problem, runner.info)
-        self._database = Database()
+        self._problem, self._runner, self._budget, self._seed, self._show = problem, runner, budget, seed, progress
+        self._variants = without_barred(Variants(problem, runner.info))
+        self._database = Database.of(runner.info)
         self._generator = generator_of(self._variants)
         self._trials: dict[str, Trial] = {}
         self._flights: dict[Future[Measurement], _Flight] = {}
@@ -72,6 +72,7 @@ class Session:
         self._source: Problem | Fixture = problem
         self._loaded = False
         self._measured = 0
+        self._pace = Pace()
 
     def run(self, retune: bool = False) -> TuneResult:
         problem, device = self._problem, self._runner.info
@@ -115,13 +116,15 @@ class Session:
             return
         configs = self._variants.configs()
         index_of = {canonical_json(config): index for index, config in enumerate(configs)}
-        search = Search(configs, self._seed)
+        search = Search(configs, self._seed, list(map(self._variants.doubt, configs)))
         for key, trial in self._trials.items():
             search.tell(index_of[key], trial.seconds)
         proposals = self._proposals(search, index_of, record)
         while True:
             while self._has_room():
                 with self._runner.host_work():
+                    if self._time_yardstick():
+                        continue
                     if (index := next(proposals, None)) is None:
                         break
                     self._start(index, configs[index], search)
@@ -172,10 +175,19 @@ class Session:
             self._note(config, refusal_hash(error), Measurement("build_failed", reason=str(error)))
             search.tell(index, None)
             return
+        self._submit(index, plan, self._best_seconds() * self._pace.slowdown)
+
+    def _time_yardstick(self) -> bool:
+        """It is the default."""
+        default = self._default_trial()
+        if not (default and default.seconds and self._pace.take_turn(default.seconds)):
+            return False
+        self._submit(None, self._variants.plan(default.config), math.inf)
+        return True
+
+    def _submit(self, index: int | None, plan: Plan, to_beat: float) -> None:
         self._load()
-        self._flights[self._runner.submit(plan, self._deadline(), self._best_seconds())] = _Flight(
-            index, plan, time.monotonic()
-        )
+        self._flights[self._runner.submit(plan, self._deadline(), to_beat)] = _Flight(index, plan, time.monotonic())
 
     def _load(self) -> None:
         if not self._loaded:
@@ -187,16 +199,16 @@ class Session:
     def _collect(self, configs: list[Config], search: Search, timeout: float) -> None:
         for future in wait(self._flights, timeout, FIRST_COMPLETED).done:
             flight = self._flights.pop(future)
-            search.tell(
-                flight.position, self._note(configs[flight.position], flight.plan.hash, future.result()).seconds
-            )
+            if flight.position is None:
+                self._pace.note(future.result())
+                continue
+            trial = self._note(configs[flight.position], flight.plan.hash, self._pace.corrected(future.result()))
+            search.tell(flight.position, trial.seconds)
             # The first plans also waited for the workers and the reference.
             if self._measured > self._runner.width and future.result().status == "ok":
                 self._latencies.append(time.monotonic() - flight.started)
-        if self._watcher:
-            self._watcher(
-                self._budget.fraction_spent(list(self._trials.values())), len(self._trials), self._best_seconds()
-            )
+        best = f", best {duration_text(self._best_seconds())}" if self._ranked() else ""
+        self._show(self._budget.fraction_spent(list(self._trials.values())), f"{len(self._trials)} trials{best}")
 
     def _note(self, config: Config, plan_hash: str, measured: Measurement) -> Trial:
         device, seconds = self._runner.info, statistics.median(measured.samples) if measured.samples else None
@@ -262,7 +274,7 @@ class Session:
             with self._database.writing() as tables:
                 tables.drop_record(record)
             Database.changes += 1
-        raise TuningError(self._why_all_failed())
+        raise TuningError(why_all_failed(self._variants, list(self._trials.values())))
 
     def _keep_best_so_far(self, current: Record | None) -> None:
         """Records the best trial without a final round, which the next call will run. A better record is kept."""
@@ -281,16 +293,6 @@ class Session:
         )
         self._database.add(self._problem, device, record)
         return record
-
-    def _why_all_failed(self) -> str:
-        counts = Counter(trial.status for trial in self._trials.values())
-        examples = {trial.status: trial for trial in reversed(self._trials.values())}
-        lines = [
-            f"  {counts[status]} {status}, such as {trial.config}: {trial.reason}" for status, trial in examples.items()
-        ]
-        if len(self._trials) < (size := len(self._variants.configs())):
-            lines.append(f"That is {len(self._trials)} of {size} configs; a larger budget tries more of them.")
-        return "\n".join([f"every candidate that was tried for {self._problem.config_id} failed:", *lines])
 
 
 def _fixture(problem: Problem) -> Fixture:

@@ -11,9 +11,6 @@ from kernwright.tuner.measure.runner import Runner
 from kernwright.tuner.progress import progress_bar
 from kernwright.tuner.session import Session, TuneResult
 
-# Roughly the arithmetic that a device does in the time that it takes to move one byte.
-_FLOPS_PER_BYTE = 10
-
 
 def tune_workload(
     problems: Sequence[Problem],
@@ -28,7 +25,7 @@ def tune_workload(
     `trials` are for each problem. `seconds` are for all, and are shared out by the time that each is likely to take
     in the workload, after setting aside the least that a problem has been seen to need.
     """
-    costs = {problem: count * _cost(problem) for problem, count in Counter(problems).items()}
+    costs = {problem: count * problem.op.work(problem) for problem, count in Counter(problems).items()}
     waiting = sorted(costs, key=costs.__getitem__, reverse=True)
     least = 2.0
     for position, problem in enumerate(waiting):
@@ -40,8 +37,8 @@ def tune_workload(
         share = max(min(least, left), 1e-3) + spare * costs[problem] / sum(costs[other] for other in rest)
         own = Budget(budget.trials, None if budget.seconds is None else share)
         try:
-            with progress_bar(f"{position + 1}/{len(waiting)} {problem.config_id}", show_progress) as watcher:
-                outcome: TuneResult | TuningError = Session(problem, runner, own, seed, watcher).run(retune)
+            with progress_bar(f"{position + 1}/{len(waiting)} {problem.config_id}", show_progress) as progress:
+                outcome: TuneResult | TuningError = Session(problem, runner, own, seed, progress).run(retune)
         except TuningError as error:
             outcome = error
         except UnsupportedError as error:
@@ -49,7 +46,3 @@ def tune_workload(
         least = min(least, time.monotonic() - own.started) if isinstance(outcome, TuneResult) and position else least
         least = max(least, 0.5)
         yield problem, outcome
-
-
-def _cost(problem: Problem) -> float:
-    return 1 + max(problem.op.bytes_moved(problem), problem.op.flops(problem) / _FLOPS_PER_BYTE)

@@ -68,5 +68,5 @@ def test_every_algorithm_is_described():
     for op in list(ALL_OPERATORS.values()) * 20:
         problem = op.problem(**op.example(lambda values: pick(list(values))))
         names.update(algorithm.name for device in devices for algorithm in op.algorithms(problem, device))
-    families = {re.sub(r"^(paired|gated)_.*", r"\1_…", name) for name in names}
+    families = {re.sub(r"^(paired|gated|winograd\d)_.*", r"\1_…", name) for name in names}
     assert {name for name in families if f"`{name}`" not in text_of("architecture")} == set()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernwright.core.dtypes import DType, HostArray
+from kernwright.core.errors import invalid
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,13 @@ class Input:
             return True
         pairs = zip(self.dimensions, shape, strict=False)
         return len(shape) == len(self.dimensions) and all(isinstance(own, str) or own == size for own, size in pairs)
+
+    def check(self, array: Any) -> None:
+        if not self.allows(array.shape):
+            expected = f"{self.dimensions}, as the model declares"
+            raise invalid(f"the shape of the input {self.name!r}", array.shape, expected)
+        if self.dtype is not None and array.dtype != self.dtype:
+            raise invalid(f"the dtype of the input {self.name!r}", array.dtype.name, self.dtype.name)
 
 
 @dataclass(frozen=True)

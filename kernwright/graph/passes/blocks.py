@@ -8,10 +8,10 @@ from typing import NamedTuple
 from kernwright.algorithms.variants import Variants
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.epilogue import Addend, Epilogue
-from kernwright.core.errors import UnsupportedError
+from kernwright.core.errors import RefusedError, UnsupportedError
 from kernwright.core.problem import OUTPUT, Problem
 from kernwright.core.records import Record
-from kernwright.graph.choices import records_of
+from kernwright.graph.choices import choices_of, records_of
 from kernwright.graph.passes.lowering import Schedule, Step
 from kernwright.graph.passes.places import Place
 from kernwright.operators import ALL_OPERATORS
@@ -29,7 +29,7 @@ class Block(NamedTuple):
 
 def with_blocks(schedule: Schedule, device: DeviceInfo) -> Schedule:
     """With each block in the form that is faster on this device."""
-    blocks = list(_blocks(schedule))
+    blocks = list(blocks_of(schedule))
     records = records_of((step.problem for block in blocks for step in (*block.parts, block.fused)), device)
     chosen = [block for block in blocks if _is_faster(block, records, device)]
     fused = {step: block.fused for block in chosen for step in block.parts}
@@ -37,27 +37,37 @@ def with_blocks(schedule: Schedule, device: DeviceInfo) -> Schedule:
 
 
 def steps_to_tune(schedule: Schedule, device: DeviceInfo | None) -> list[Step]:
-    """Without a device, the blocks are not checked against its limits."""
-    fused = (block.fused for block in _blocks(schedule))
-    return [*schedule.steps, *(step for step in fused if device is None or _can_run(step.problem, device))]
+    """Each block in both forms, the fused one first. Without a device, no block is checked against any limits."""
+    runnable = (own for own in blocks_of(schedule) if device is None or _has_a_config(own.fused.problem, device))
+    fused = {block.parts[0]: block.fused for block in runnable}
+    return [own for step in schedule.steps for own in (fused.get(step), step) if own]
 
 
 def _is_faster(block: Block, records: Mapping[Problem, Record], device: DeviceInfo) -> bool:
     """Layers that are all tuned stay until their block has been tuned too."""
     own, parts = records.get(block.fused.problem), [records.get(step.problem) for step in block.parts]
     if all(parts):
-        return own is not None and own.seconds < sum(record.seconds for record in parts if record)
-    return is_likely_faster(block.fused.problem, device) and _can_run(block.fused.problem, device)
+        faster = own is not None and own.seconds < sum(record.seconds for record in parts if record)
+    else:
+        faster = is_likely_faster(block.fused.problem, device)
+    return faster and _can_run(block.fused.problem, device)
 
 
-def _can_run(problem: Problem, device: DeviceInfo) -> bool:
+def _has_a_config(problem: Problem, device: DeviceInfo) -> bool:
     try:
         return len(problem.inputs) < (device.max_buffers or 100) and bool(Variants(problem, device).default)
     except UnsupportedError:
         return False
 
 
-def _blocks(schedule: Schedule) -> Iterator[Block]:
+def _can_run(problem: Problem, device: DeviceInfo) -> bool:
+    try:
+        return len(problem.inputs) < (device.max_buffers or 100) and bool(choices_of([problem], device))
+    except (UnsupportedError, RefusedError):
+        return False
+
+
+def blocks_of(schedule: Schedule) -> Iterator[Block]:
     """From the first step on, the longest that start at each. None overlap."""
     steps, position = schedule.steps, 0
     uses = Counter(place.storage for step in steps for place in step.places.values())

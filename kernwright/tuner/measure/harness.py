@@ -17,6 +17,7 @@ from kernwright.runtime.executor import Executor
 from kernwright.store.binaries import BinaryCache
 from kernwright.store.home import cache_path
 from kernwright.tuner.measure.canaries import Guarded
+from kernwright.tuner.measure.checker import Checker
 from kernwright.tuner.measure.fixture import Fixture
 from kernwright.tuner.measure.verifier import Verifier
 
@@ -39,6 +40,7 @@ class _Sample(NamedTuple):
 class Harness:
     def __init__(self, device: Device) -> None:
         self._device = device
+        self.checker = Checker(device)
         self._verifier: Verifier | None = None
         self._sets: list[list[DeviceArray]] = []
         self._turn = 0
@@ -116,6 +118,9 @@ class Harness:
     def keep(self, plan: Plan) -> None:
         """Puts the winner in the binary cache, so that its first use compiles nothing."""
         self._device.launchers(plan, BinaryCache(cache_path()))
+
+    def warm(self, plan: Plan) -> None:
+        self._device.warm(plan, BinaryCache(cache_path()))
 
     def _timed(self, samples: Sequence[_Sample]) -> list[float]:
         """The seconds for one run in each sample. An agent is given all of them at once, with their limits."""

@@ -156,7 +156,7 @@ class LocalRunner(Runner):
                     self._check(process, plan, deadline, keep_others=True)
                 except WorkerFailure as failure:
                     _go_on_unless(abandoned)
-                    results[at] = _failed(process, failure)
+                    results[at] = failed(process, failure)
                     return results
             try:
                 samples = process.call(seconds + 6 * deadline, "race", [plan.hash for plan in plans], seconds)
@@ -227,7 +227,7 @@ class LocalRunner(Runner):
                 try:
                     built = process.call(_BUILD_SECONDS, "build", plan)
                 except WorkerFailure as failure:
-                    return _failed(process, failure)
+                    return failed(process, failure)
             binaries.update(zip((launch.code for launch in plan.launches), built, strict=True))
         return None
 
@@ -244,12 +244,12 @@ class LocalRunner(Runner):
                 try:
                     took = self._check(process, plan, deadline)
                 except WorkerFailure as failure:
-                    return _failed(process, failure)
+                    return failed(process, failure)
             with timing_turn(), self._using(worker, abandoned):
                 try:
                     return Measurement("ok", tuple(process.call(3 * deadline, "time", plan.hash, best)), "", took)
                 except WorkerFailure as failure:
-                    return _failed(process, failure)
+                    return failed(process, failure)
 
     def _check(self, process: Process, plan: Plan, deadline: float, keep_others: bool = False) -> float:
         """Returns how long it took."""
@@ -275,7 +275,7 @@ class LocalRunner(Runner):
                 process.call(6 * deadline, "race", [plan.hash], 1.0)
                 results.append(Measurement("ok"))
             except WorkerFailure as failure:
-                results.append(_failed(process, failure))
+                results.append(failed(process, failure))
         if all(result.status == "ok" for result in results):
             raise TuningError(f"the final round failed, and will be run again by the next call: {cause.reason}")
         return results
@@ -324,7 +324,7 @@ def _go_on_unless(abandoned: threading.Event) -> None:
         raise TuningError("the trial was abandoned")
 
 
-def _failed(process: Process, failure: WorkerFailure) -> Measurement:
+def failed(process: Process, failure: WorkerFailure) -> Measurement:
     if failure.status == "launch_failed":
         # Some drivers refuse all further work after a kernel has failed. A launch that was only refused does no harm.
         try:

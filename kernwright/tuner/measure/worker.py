@@ -10,6 +10,7 @@ import queue
 import sys
 import threading
 import traceback
+from operator import attrgetter
 from typing import IO, Any
 
 from kernwright.backends.device import Address, AgentCrashError, LinkLostError
@@ -35,7 +36,7 @@ def serve(address: Address) -> None:
     while True:
         method, arguments = requests.get()
         try:
-            reply = "ok", getattr(harness(), method)(*arguments)
+            reply = "ok", attrgetter(method)(harness())(*arguments)
         except LinkLostError as error:
             reply = "lost", str(error)
         except AgentCrashError as error:

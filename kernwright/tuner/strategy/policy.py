@@ -30,13 +30,18 @@ _SHORTLIST = 200
 _WALK_ORIGINS = 10
 # Hardware tends to favour powers of two. The preference fades as results come in and can speak for themselves.
 _IRREGULAR_PENALTY = 2.0
+# So does a doubt, each unit of which counts as this many irregular values.
+_DOUBT_WEIGHT = 4.0
 
 
 class Search:
     """Picks configs to measure, by their index in `configs`. Any number of them may be pending at once."""
 
-    def __init__(self, configs: Sequence[Config], seed: int = 0) -> None:
+    def __init__(self, configs: Sequence[Config], seed: int = 0, doubts: Sequence[float] | None = None) -> None:
+        """`doubts` says for each config by how many doublings it is believed slower. A doubted one comes later."""
         self._space = Candidates(configs)
+        self._doubts = _DOUBT_WEIGHT * np.array(np.zeros(len(configs)) if doubts is None else doubts, float)
+        self._handicaps = self._space.irregularity + self._doubts
         self._surrogate = Surrogate(self._space)
         self._parzen: Parzen | None = None
         self._random = np.random.default_rng(seed % 2**64)
@@ -87,7 +92,7 @@ class Search:
         family, tries = self._least_tried_family()
         candidates = family if tries < _FAMILY_TRIES else np.flatnonzero(self._untried)
         candidates = self._sample(candidates, _RANDOM_CANDIDATES)
-        return int(candidates[np.argmax(self._random.gumbel(-self._space.irregularity[candidates]))])
+        return int(candidates[np.argmax(self._random.gumbel(-self._handicaps[candidates]))])
 
     def _choose(self) -> int:
         measured = self._results_to_model()
@@ -99,7 +104,7 @@ class Search:
         candidates = self._nominate(measured)
         pending = np.array(self._pending[-_MODEL_PENDING:], dtype=np.intp)
         promise = self._surrogate.promise(candidates, measured, times, pending)
-        promise -= _IRREGULAR_PENALTY / len(self._times) * self._space.irregularity[candidates]
+        promise -= _IRREGULAR_PENALTY / len(self._times) * self._handicaps[candidates]
         ranked = candidates[np.argsort(-promise, kind="stable")]
         if len(ranked) > _NEAR_CANDIDATES:
             self._shortlist = ranked[:_SHORTLIST]
@@ -173,4 +178,7 @@ class Search:
         return np.unique(np.concatenate([*near, self._sample(untried, _RANDOM_CANDIDATES), runners_up]))
 
     def _sample(self, indices: Indices, count: int) -> Indices:
-        return self._random.choice(indices, min(count, len(indices)), replace=False)
+        if len(indices) <= count or not (doubts := self._doubts[indices]).any():
+            return self._random.choice(indices, min(count, len(indices)), replace=False)
+        chosen: Indices = indices[np.argpartition(self._random.gumbel(-doubts / 2), -count)[-count:]]
+        return chosen

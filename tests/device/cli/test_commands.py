@@ -4,7 +4,10 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 import kernwright
+from kernwright.backends import discovery
 from kernwright.backends.discovery import child_environment
 from tests.commands import run
 
@@ -55,3 +58,13 @@ def test_ctrl_c_ends_a_workload_and_shows_the_finished_layers(device, tmp_path):
             process.kill()
     assert process.returncode == 1 and "Traceback" not in messages
     assert 1 <= len(json.loads(results)) < 30
+
+
+def test_devices_says_which_were_passed_over_and_why(device, monkeypatch):
+    others = [own for own in kernwright.devices() if own is not device]
+    if not others:
+        pytest.skip("there is only one device")
+    monkeypatch.setitem(discovery._faults, others[0].address, "a test kernel failed on it: INVALID_CONTEXT")
+    result = run("devices --json")
+    assert f"Passed over: {others[0].name} is listed, but a test kernel failed on it: INVALID_CONTEXT" in result.stderr
+    assert len(json.loads(result.stdout)) == len(others)

@@ -44,7 +44,7 @@ def record(step, seconds):
 def test_the_records_choose_between_fused_and_separate():
     network = Network.read(three_blocks()[0], layout="NHWC")
     [schedule] = network.schedules.values()
-    slow, quick, untimed = blocks.steps_to_tune(schedule, GPU)[len(schedule.steps) :]
+    slow, quick, untimed = (step for step in blocks.steps_to_tune(schedule, GPU) if step not in schedule.steps)
     for step in schedule.steps:
         record(step, 1.0)
     record(slow, 3.1)

@@ -7,11 +7,10 @@ import pytest
 
 import kernwright
 from kernwright import InvalidArgumentError
-from kernwright.graph import building, tuning
+from kernwright.graph import building
 from kernwright.graph.inspection import layer_results
 from kernwright.graph.network import Network
 from kernwright.store.binaries import BinaryCache
-from kernwright.tuner.budget import Budget
 from tests.back_ends import device_with
 from tests.graphs import Sketch, assert_same, small_network
 from tests.networks import run_onnxruntime
@@ -146,21 +145,6 @@ def test_wrong_inputs_are_named(model, inputs, message):
         model.run(inputs)
 
 
-def test_tuning_picks_a_layout_that_later_loads_keep(device):
-    net = Sketch(1, 4, 8, 8)
-    graph = net.model(net("GlobalAveragePool", net("LRN", net("LRN", net.x, size=5), size=5)))
-    tuned = kernwright.load_onnx(graph, device=device)
-    results = tuned.tune(trials=1)
-    later = kernwright.load_onnx(graph, device=device)
-    assert later.layout == tuned.layout
-    for own in (tuned, later):
-        assert {layer.origin for layer in own.layers} == {"tuned"}
-        assert {layer.config_id for layer in own.layers} == {result.config_id for result in results}
-        assert_same(own.run(net.inputs), run_onnxruntime(graph, net.inputs))
-    with pytest.raises(InvalidArgumentError, match="seconds"):
-        tuned.tune(seconds=-1)
-
-
 def test_autotune_covers_a_load(device):
     net = Sketch(16)
     with kernwright.autotune(trials=1):
@@ -176,22 +160,13 @@ def test_scalars_and_empty_tensors(device, shape):
     assert_same(kernwright.load_onnx(graph, device=device).run({"x": x}), [-x, x])
 
 
-@pytest.mark.parametrize("quick", ["NCHW", "NHWC"])
-def test_the_layout_that_runs_faster_is_tuned_unless_time_is_short(device, monkeypatch, quick):
-    net = Sketch(1, 4, 8, 8)
-    network = Network.read(net.model(net("LRN", net.x, size=5)))
-    monkeypatch.setattr(tuning, "_seconds", lambda loaded, *_: 1.0 if loaded.program.layout == quick else 1.1)
-    assert tuning.faster_layout(network, device, Budget()).layout == quick
-    assert tuning.faster_layout(network, device, Budget(seconds=0.1)).layout == network.program(device.info).layout
-
-
 def test_workers_fill_the_cache(opencl, home, monkeypatch):
     monkeypatch.setattr(building, "_KERNELS_PER_WORKER", 1)
-    monkeypatch.setattr("kernwright.tuner.measure.runner.usual_width", lambda *_: 2)
+    monkeypatch.setattr(building, "usual_width", lambda *_: 2)
     plans = [layer.choice.plan for layer in Network.read(MODEL).program(opencl.info).layers[-3:-1]]
     cache = BinaryCache(home / "cache")
-    building.build_missing(plans, opencl, cache)
-    assert all(cache.get(opencl.binary_key(launch)) for plan in plans for launch in plan.launches)
+    assert building.build_missing(plans, opencl)
+    assert all(opencl.is_warm(launch, cache) for plan in plans for launch in plan.launches)
 
 
 def test_load_onnx_is_exported():

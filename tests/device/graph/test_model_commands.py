@@ -79,8 +79,8 @@ def test_a_report_gives_shares_of_the_whole_network_though_nothing_is_tuned(fold
 def test_check_names_the_first_layer_that_differs(folder, monkeypatch):
     right = checking.reference
 
-    def doubled_after_the_first_layer(*arguments):
-        return {name: values if name == "relu2" else 2 * values for name, values in right(*arguments).items()}
+    def doubled_after_the_first_layer(*given, **named):
+        return {name: values if name == "relu2" else 2 * values for name, values in right(*given, **named).items()}
 
     monkeypatch.setattr(checking, "reference", doubled_after_the_first_layer)
     assert "differs from onnxruntime is 'sigmoid3'" in run("run '2 net.onnx' --input x.npy --check", 1).stderr

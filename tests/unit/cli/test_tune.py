@@ -52,7 +52,7 @@ def test_the_table_is_in_the_workloads_order_and_totals_by_count(tuner):
     assert tuner.calls == [(3, 5, 9.0, 3, True)]
     assert cells(result)[0] == GPU.name
     assert cells(result)[3:] == [
-        "[b]one 1x1x4x4 1 2.00 ms 2.00 ms 1.00x 1 direct vector_width=1",
+        "[b]one 1x1x4x4 1 2.00 ms 2.00 ms 1.00x 1 direct vector_width=1 (not searched)",
         "two 1x2x4x4 2 3.00 ms 1.00 ms 3.00x 5 direct vector_width=4",
         "total 3 8.00 ms 4.00 ms 2.00x",
     ]

@@ -1,5 +1,6 @@
 """The tuning loop, on a runner that only pretends to measure."""
 
+import itertools
 import time
 from concurrent.futures import Future
 from dataclasses import replace
@@ -253,3 +254,21 @@ def test_a_users_kernel_is_refused_on_gles_by_name():
 def test_a_bad_budget_is_refused(budget):
     with pytest.raises(ValueError, match=next(iter(budget))):
         kernwright.tune(numbered(), **budget)
+
+
+def test_a_device_that_slows_down_picks_no_winner(monkeypatch):
+    """From the fourth run on everything takes twice as long, and the best config comes after that."""
+    monkeypatch.setattr("kernwright.tuner.pace.Pace.take_turn", every_other_turn())
+    costs = [1.0] * 19 + [0.8]
+    runner = Pretending(lambda n: costs[n] * (2 if len(runner.tried) > 4 else 1) * (1 + n / 1000), lambda n: costs[n])
+    assert tune(numbered(), runner, trials=20).config == {"n": 19}
+
+
+def every_other_turn():
+    turns = itertools.count()
+
+    def take_turn(pace, first):
+        pace._first = first
+        return next(turns) % 2
+
+    return take_turn

@@ -183,3 +183,14 @@ def test_optuna_takes_part_quietly(monkeypatch: pytest.MonkeyPatch, caplog: pyte
 def test_importing_the_search_does_not_import_optuna() -> None:
     code = "import sys, kernwright.tuner.strategy; sys.exit('optuna' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_doubted_configs_come_later_and_are_still_found():
+    configs = [{"a": a, "b": b} for a in range(1, 21) for b in range(1, 21)]
+    doubts = [float(config["a"] > 10) for config in configs]
+    chooser, asked = Search(configs, 0, doubts), []
+    for _ in range(60):
+        asked.append(configs[index := chooser.ask()])
+        chooser.tell(index, 1 + abs(asked[-1]["a"] - 17) + abs(asked[-1]["b"] - 4))
+    assert all(config["a"] <= 10 for config in asked[:6])
+    assert configs[chooser.best] == {"a": 17, "b": 4}
