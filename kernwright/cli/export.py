@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kernwright.algorithms.variants import Variants
+from kernwright.backends.device import Device
+from kernwright.backends.discovery import get_device
 from kernwright.cli.models import BATCH_OPTION, MODEL_OPTIONS, read_network
 from kernwright.cli.operators import OperatorGroup
-from kernwright.cli.variant import chosen_variant, config_option, device_info
+from kernwright.cli.variant import chosen_variant, config_option, described_device
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.errors import DeviceError, InvalidArgumentError, NotTunedError, UnsupportedError, invalid
 from kernwright.core.problem import Problem
@@ -18,10 +20,11 @@ from kernwright.export.manifest import basic_device, needs_basic_plan
 from kernwright.export.package import Package, Variant, identifiers, name_from
 from kernwright.export.packing import needs_packing, packed, stand_in_for
 from kernwright.export.safe_default import safe_device
+from kernwright.export.target import Target
+from kernwright.graph.linking import Program, link
 from kernwright.runtime.choice import choose
 
 if TYPE_CHECKING:
-    from kernwright.graph.linking import Program
     from kernwright.graph.network import Network
 
 _PACK_OPTION = click.Option(
@@ -76,23 +79,26 @@ def export(
     """
     if strict and config:
         raise InvalidArgumentError("--strict takes the tuned config, so it cannot be given with --config")
-    targets, variants = _targets(devices), []
-    for target in targets:
-        if strict:
-            choose(Variants(problem, target), strict=True)
-        choice = chosen_variant(problem, target, config)
-        about = {"config_id": problem.config_id, "origin": choice.origin, "config": choice.config}
-        variants.append(Variant(choice.plan, target, about))
+    targets = _targets(devices)
+    variants = [_operator_variant(problem, target, strict, config) for target in targets]
+    first, basic = variants[0], None
     if safe_default or len(targets) > 1:
-        safe = Variants(problem, safe_device(targets[0].api))
-        about = {"config_id": problem.config_id, "origin": "default", "config": safe.default}
-        variants.append(Variant(safe.plan(safe.default), safe.device, about))
-    basic = None
-    if needs_basic_plan(variants[0].plan, targets[0]):
-        basic = Variant(choose(Variants(problem, basic_device(targets[0]))).plan, targets[0])
+        variants.append(_operator_variant(problem, Target(safe_device(first.device.api))))
+    if needs_basic_plan(first.plan, first.device):
+        basic = Variant(choose(Variants(problem, basic_device(first.device))).plan, first.device)
     if name is None:
         [name] = identifiers([problem.op.name])
     _write(Package(name, tuple(variants), _in_place(problem), basic=basic), output)
+
+
+def _operator_variant(problem: Problem, target: Target, strict: bool = False, config: Sequence[str] = ()) -> Variant:
+    if strict:
+        choose(Variants(problem, target.info), strict=True)
+    if not config:
+        target.settle(problem)
+    choice = chosen_variant(problem, target.info, config)
+    about = {"config_id": problem.config_id, "origin": choice.origin, "config": choice.config}
+    return Variant(choice.plan, target.info, about)
 
 
 def _export_model(
@@ -105,40 +111,48 @@ def _export_model(
     pack: bool,
     **options: Any,
 ) -> None:
-    from kernwright.graph.linking import link
-
     network, targets = read_network(path, **options), _targets(devices)
-    programs = {target: network.program(target) for target in targets}
-    for target, program in programs.items() if strict else ():
-        _check_tuned(program, target)
-    first = programs[targets[0]]
+    programs = {target: _program(network, target, strict) for target in targets}
+    first, device, basic = programs[targets[0]], targets[0].info, None
+    # In the first variant's layout, the others have some of the same weights.
+    schedule = network.schedules[first.layout]
     if safe_default or len(targets) > 1:
-        # In the first variant's layout, it has some of the same weights.
-        safe = safe_device(targets[0].api)
-        programs[safe] = link(network.schedules[first.layout], safe)
-    ends = _end_buffers(network, first)
-    variants = [_model_variant(path, program, target, ends) for target, program in programs.items()]
+        safe = Target(safe_device(device.api))
+        programs[safe] = link(schedule, safe.info)
+    if needs_basic_plan(first.plan, device):
+        program = link(schedule, basic_device(device))
+        basic = Variant(program.plan, device, weights=program.weights)
+    ends, variants = _end_buffers(network, first), []
+    for target, program in programs.items():
+        variant = _model_variant(path, program, target.info, ends)
+        variants.append(_packed(variant, target.attached) if pack else variant)
     outputs = {ends[buffer.name]: buffer.name for buffer in first.plan.with_role("output")}
     lengths = {outputs[own]: (length.axis, outputs[length.output]) for own, length in network.graph.lengths.items()}
-    basic = None
-    if needs_basic_plan(first.plan, targets[0]):
-        program = link(network.schedules[first.layout], basic_device(targets[0]))
-        basic = Variant(program.plan, targets[0], weights=program.weights)
-    name = name_from(path.stem, targets[0].api) if name is None else name
-    _write(Package(name, tuple(map(_packed, variants) if pack else variants), lengths=lengths, basic=basic), output)
+    name = name_from(path.stem, device.api) if name is None else name
+    _write(Package(name, tuple(variants), lengths=lengths, basic=basic), output)
 
 
-def _targets(devices: Sequence[str]) -> list[DeviceInfo]:
-    targets = [device_info(device) for device in devices] or [device_info(None)]
-    if len({target.api for target in targets}) > 1:
-        keys = [target.key for target in targets]
+def _targets(devices: Sequence[str]) -> list[Target]:
+    targets = [Target(described_device(own) or get_device(own)) for own in devices] or [Target(get_device())]
+    infos = [target.info for target in targets]
+    if len({info.api for info in infos}) > 1:
+        keys = [info.key for info in infos]
         raise invalid("the list of devices", keys, "devices of one API; export a library for each API")
-    if repeated := [key for key, count in Counter((own.name, own.model) for own in targets).items() if count > 1]:
+    if repeated := [key for key, count in Counter((own.name, own.model) for own in infos).items() if count > 1]:
         raise invalid("device", " ".join(repeated[0]).strip(), "each device only once")
     return targets
 
 
-def _check_tuned(program: "Program", device: DeviceInfo) -> None:
+def _program(network: "Network", target: Target, strict: bool) -> Program:
+    program = network.program(target.info)
+    if strict:
+        _check_tuned(program, target.info)
+    while not target.takes(program):
+        program = network.program(target.info)
+    return program
+
+
+def _check_tuned(program: Program, device: DeviceInfo) -> None:
     # A layer with an empty output runs no kernel, so tuning leaves no record of it.
     if untuned := [own for own in program.layers if own.choice.origin != "tuned" and own.launches]:
         raise NotTunedError(
@@ -147,13 +161,13 @@ def _check_tuned(program: "Program", device: DeviceInfo) -> None:
         )
 
 
-def _end_buffers(network: "Network", program: "Program") -> dict[str, str]:
+def _end_buffers(network: "Network", program: Program) -> dict[str, str]:
     """The model's name for each input and output buffer."""
     names = [*(value.name for value in network.graph.inputs), *network.graph.outputs]
     return {buffer.name: own for buffer, own in zip(program.plan.with_role("input", "output"), names, strict=True)}
 
 
-def _model_variant(path: Path, program: "Program", device: DeviceInfo, ends: dict[str, str]) -> Variant:
+def _model_variant(path: Path, program: Program, device: DeviceInfo, ends: dict[str, str]) -> Variant:
     origins = Counter(layer.choice.origin for layer in program.layers)
     summary = ", ".join(f"{count} {origin}" for origin, count in origins.items()) or "none"
     click.echo(f"{path} on {device.key}, {program.layout}; layers: {summary}", err=True)
@@ -161,11 +175,11 @@ def _model_variant(path: Path, program: "Program", device: DeviceInfo, ends: dic
     return Variant(program.plan, device, about, program.weights)
 
 
-def _packed(variant: Variant) -> Variant:
+def _packed(variant: Variant, attached: Device | None) -> Variant:
     if not needs_packing(variant):
         return variant
     try:
-        return packed(variant, stand_in_for(variant.device))
+        return packed(variant, attached or stand_in_for(variant))
     except (DeviceError, UnsupportedError) as error:
         reason = str(error).partition("\n")[0]
         click.echo(f"The library will pack the weights for {variant.device.key} when it starts: {reason}", err=True)

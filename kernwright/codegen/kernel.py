@@ -114,7 +114,7 @@ class KernelWriter:
         arguments = tuple(Argument(kind, view.name) for view in self.buffers for kind in ("buffer", "offset"))
         arguments += tuple(Argument("texels", name) for name in self.dialect.textures)
         grid, local = self.dialect.launch_size(spec.items, spec.local_size)
-        parts = spec.name, source, arguments, grid, local, spec.once, self.dialect.offset_bytes
+        parts = spec.name, source, arguments, grid, local, spec.once, self.dialect.offset_bytes, False, self._loop_steps
         members = tuple(self.dialect.bundled.values())
         return BundledLaunch(*parts, members=members) if members else Launch(*parts)
 

@@ -77,6 +77,8 @@ class Launch:
     offset_bytes: int = 8
     #: The work so far goes to the device as a submission of its own, since a watchdog limits how long one may run.
     flush: bool = False
+    #: The passes that one work-item makes through all of its loops, or 0 where nobody has counted.
+    loop_steps: int = 0
 
     @cached_property
     def code(self) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from kernwright.backends.device import Device
 from kernwright.backends.discovery import get_device
-from kernwright.core.device_info import DeviceInfo, Feature
+from kernwright.core.device_info import Feature
 from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import UnsupportedError
 from kernwright.core.plan import Buffer, Plan
@@ -20,9 +20,12 @@ from kernwright.store.home import cache_path
 _UNCHECKED = {Feature.UNALIGNED_VECTORS, Feature.X86_VNNI, Feature.STORAGE_8BIT, Feature.STORAGE_16BIT}
 
 
-def stand_in_for(target: DeviceInfo) -> Device:
+def stand_in_for(variant: Variant) -> Device:
     """A device of this machine that can run another's packing kernels, which give the same bytes anywhere."""
+    target = variant.device
     device = get_device(target.api)
+    if any(launch.once and 0 < device.info.max_loop_steps < launch.loop_steps for launch in variant.plan.launches):
+        raise UnsupportedError(f"{device.info.key} would silently cut a loop short")
     unchecked = {*_UNCHECKED, *[Feature.HALF_ARITHMETIC] * (target.api == "vulkan")}
     if missing := sorted(feature for feature in unchecked if target.has(feature) and not device.info.has(feature)):
         raise UnsupportedError(f"{device.info.key} lacks {', '.join(missing)}")

@@ -6,11 +6,10 @@ SAFE_DEFAULT = "safe default"
 
 
 def safe_device(api: str) -> DeviceInfo:
-    """It has no optional feature, and mostly the least that OpenGL ES 3.1 and Vulkan 1.1 allow.
+    """It has no optional feature, and the least that OpenGL ES 3.1 and Vulkan 1.1 allow.
 
-    Its groups are smaller still, because a phone's limit for one kernel may be far below that of the device. It has
-    16 storage buffers of any size, since the four that are promised are too few for a convolution with a residual.
-    Where a network needs more than a device allows, the library says so when it starts.
+    Its groups are smaller still, because a phone's limit for one kernel may be far below that of the device. Its
+    buffers may have any size: where a network needs more than a device allows, the library says so when it starts.
     """
     has_shaders = api != "opencl"
     return DeviceInfo(
@@ -29,6 +28,6 @@ def safe_device(api: str) -> DeviceInfo:
         native_vector_width=1,
         features=(str(Feature.LOCKSTEP),),
         max_groups=65535 * has_shaders,
-        max_buffers=16 * has_shaders,
+        max_buffers=4 * has_shaders,
         max_loop_steps=65535 * has_shaders,
     )

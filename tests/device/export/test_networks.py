@@ -9,7 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kernwright import InvalidArgumentError
+from kernwright import InvalidArgumentError, UnsupportedError
+from kernwright.core.plan import Launch, Plan
+from kernwright.export.package import Variant
+from kernwright.export.packing import stand_in_for
+from kernwright.export.safe_default import safe_device
 from kernwright.runtime.choice import choose
 from tests.back_ends import device_with
 from tests.commands import STRICT_C, call, compile_c, device_file, make, run
@@ -37,6 +41,13 @@ def convolutions():
         y = MatMul(f, m) }"""
     model = networks.small_model(text, w=floats(16, 16, 3, 3), b=floats(16), m=floats(16, 11))
     return model, {"x": floats(1, 16, 8, 8, scale=1)}
+
+
+def many_inputs():
+    text = """(float[1,16,8,8] x, float[1,16,8,8] z) => (float[1,16,8,8] y) {
+        a = Conv<pads=[1,1,1,1]>(x, w, b)  r = Add(a, z)  m = Max(r, x, c)  y = Sum(m, x, z, c, d) }"""
+    model = networks.small_model(text, w=floats(16, 16, 3, 3), b=floats(16), c=floats(16, 8, 8), d=floats(8, 8))
+    return model, {"x": floats(1, 16, 8, 8, scale=1), "z": floats(1, 16, 8, 8, scale=-0.5)}
 
 
 def quantized():
@@ -123,6 +134,35 @@ def test_each_kind_of_model_from_a_cold_and_a_warm_cache(case, api, tmp_path, mo
     kernels = cold.stdout.partition("(0 of ")[2].split()[0]
     assert f"({kernels} of {kernels} kernels" in warm.stdout and "latency: " in warm.stdout
     assert "safe default" not in warm.stderr and "safe default" in export.demo("--safe-default").stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("api", APIS)
+def test_the_least_device_of_each_api(api, tmp_path, monkeypatch):
+    """It has four storage buffers or no 64-bit integers, and a watchdog that cuts the first launch into parts."""
+    on(api, monkeypatch)
+    monkeypatch.setattr("kernwright.codegen.watchdog.submission_limit", lambda device: 3e4)
+    described = device_file(tmp_path / "least.json", replace(safe_device(api), name="Least", compute_units=1))
+    for option in ("--pack", "--no-pack"):
+        export = Export(tmp_path, many_inputs, f"--device {described} {option}")
+        launches = export.manifest["launches"]
+        assert any(own.get("flush") and own["kernel"].endswith("_part1") for own in launches)
+        if api == "opencl":
+            assert {own["offset_bytes"] for own in launches} == {4}
+        else:
+            assert any(own["kernel"].startswith("bundle") for own in launches)
+        make(export.folder)
+        export.demo()
+
+
+def test_a_stand_in_that_would_cut_a_loop_short_does_not_pack(monkeypatch):
+    device = device_with("gles")
+    variant = Variant(Plan((), (Launch("pack", "", (), (1,), (1,), once=True, loop_steps=100),)), GLES)
+    monkeypatch.setattr(device, "info", replace(device.info, max_loop_steps=100))
+    assert stand_in_for(variant) is device
+    monkeypatch.setattr(device, "info", replace(device.info, max_loop_steps=99))
+    with pytest.raises(UnsupportedError, match="cut a loop short"):
+        stand_in_for(variant)
 
 
 def with_textures(variants):

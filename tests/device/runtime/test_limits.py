@@ -1,5 +1,6 @@
 """A driver that refuses kernels, has few storage buffers, or has a watchdog. The drivers here are made to act so."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from kernwright.runtime import choice
 from kernwright.tuner.measure.fixture import Fixture
 from kernwright.tuner.measure.verifier import Verifier
 from tests.back_ends import device_with
+from tests.commands import run
 from tests.graphs import Sketch, assert_same
 
 X = np.random.default_rng(0).uniform(-1, 1, (3, 50, 70)).astype("f4")
@@ -58,6 +60,17 @@ def test_a_network_steps_down(small_groups):
     net = Sketch(*X.shape)
     with pytest.warns(UserWarning, match="tries another variant"):
         assert_same(kernwright.load_onnx(net.model(net("Abs", net.x)), device=small_groups).run({"x": X}), [abs(X)])
+
+
+@pytest.mark.parametrize("target", ["elementwise --a 3x50x70 --function neg", "model.onnx"])
+def test_an_export_steps_down(small_groups, target, tmp_path, monkeypatch):
+    net = Sketch(*X.shape)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.onnx").write_bytes(net.model(net("Abs", net.x)).SerializeToString())
+    monkeypatch.setattr(small_groups, "info", replace(small_groups.info, kind="gpu"))
+    run(f"export {target} --device opencl -o out")
+    [launch] = json.loads((tmp_path / "out/manifest.json").read_text())["launches"]
+    assert launch["local"] is None or launch["local"][0] <= 4
 
 
 @pytest.mark.parametrize(("api", "dtype"), [("gles", "f4"), ("vulkan", "f2")])
