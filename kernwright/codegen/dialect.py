@@ -191,6 +191,10 @@ class Dialect(ABC):
         name = self.helper(f"larger_{self.type('float', width)}", "larger", template=self.template, width=width)
         return f"{name}({left}, {right})"
 
+    def nearest_int(self, value: str, width: int) -> str:
+        """Of floats below 2**22 in size. Ties go to even."""
+        return self.convert(f"{self.function('rint')}({value})", "int", width)
+
     def lane(self, variable: str, width: int, position: int) -> str:
         return variable if width == 1 else self.swizzle(variable, width, [position])
 

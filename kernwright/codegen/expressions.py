@@ -8,12 +8,13 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from kernwright.codegen.definitions import OF_FLOATS, OF_FLOATS_BY_NATIVE_FUNCTIONS, OF_INTEGERS
+from kernwright.codegen.definitions import OF_FLOATS, OF_FLOATS_BY_NATIVE_FUNCTIONS, OF_INTEGERS, in_few_steps
 from kernwright.codegen.dialect import PAIR, Dialect
 from kernwright.codegen.view import View
 from kernwright.core.device_info import Feature
 from kernwright.core.dtypes import BOOL, F16, F32, S32, U32, DType, short_name
-from kernwright.core.expression import CAST, CONSTANT, LOAD, SELECT, Expr, load, loads_of, nodes_of
+from kernwright.core.expression import CAST, CONSTANT, LOAD, SELECT, Expr, load, loads_of, nodes_of, rewritten
+from kernwright.core.saturation import Saturation
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _RAW_OPERATORS = {"raw_div": "/", "raw_fmod": "%", "raw_shift_left": "<<", "raw_shift_right": ">>"}
@@ -76,13 +77,17 @@ class Expressions:
 
     def _function(self, root: Expr, name: str, width: int, parameters: Sequence[Expr]) -> str:
         if (root, width) not in self._functions:
-            lines = self._body(root, width)
+            lines = self._body(rewritten([root], self._shortened)[0], width)
             name = self._free_name(f"{name}_{short_name(root.dtype)}{f'x{width}' * (width > 1)}")
             listed = ", ".join(f"{self.type(own.dtype, width)} {own.value}" for own in parameters)
             signature = f"{self.dialect.inline}{self.type(root.dtype, width)} {name}({listed or 'void'})"
             self.dialect.helpers[name] = "\n".join([signature, "{", *lines, "}", ""])
             self._functions[root, width] = name
         return self._functions[root, width]
+
+    def _shortened(self, node: Expr) -> Expr | None:
+        saturation = Saturation.of(node)
+        return saturation and in_few_steps(saturation, not self.dialect.device.has(Feature.LOCKSTEP))
 
     def _free_name(self, wanted: str) -> str:
         names = (wanted, *(f"{wanted}_{number}" for number in range(2, len(self.dialect.helpers) + 3)))
@@ -148,8 +153,10 @@ class Expressions:
             return dialect.test(function, operands, width)
         if function == "max":
             return dialect.larger(bare(operands[0]), bare(operands[1]), width)
-        if function == "parameter":
+        if function in ("parameter", "raw_in_range"):
             return operands[0]
+        if function == "raw_nearest_int":
+            return dialect.nearest_int(operands[0], width)
         if function == "raw_shortened":
             bits = dialect.reinterpret(bare(operands[0]), "uint", width)
             return dialect.reinterpret(f"({bits} + 0x800u) & 0xfffff000u", "float", width)

@@ -63,6 +63,15 @@ class OpenCL(Dialect):
     def function(self, name: str) -> str:
         return name
 
+    def nearest_int(self, value: str, width: int) -> str:
+        """Adding 1.5 * 2**23 leaves the whole number in a float's low bits, for less than a conversion costs.
+
+        That needs sums that round to nearest, which OpenCL's embedded profile does not promise.
+        """
+        if self.device.kind != "cpu" and not self.device.has(Feature.PTX_MMA):
+            return super().nearest_int(value, width)
+        return f"({self.reinterpret(f'{value} + 0x1.8p23f', 'int', width)} - 0x4b400000)"
+
     def use_subgroups(self) -> None:
         """NVIDIA's compiler has no extension for them, but its warps are in order and PTX can shuffle."""
         if not self.device.has(Feature.PTX_MMA):

@@ -7,7 +7,8 @@ import numpy as np
 from kernwright.codegen.dialect import ceil_div
 from kernwright.core.dtypes import F32, QUANTIZED, U8, HostArray
 from kernwright.core.errors import UnsupportedError, invalid
-from kernwright.core.expression import Expr, apply, select
+from kernwright.core.expression import Expr, apply, constant, select
+from kernwright.core.saturation import saturated
 from kernwright.graph.ir import Value
 from kernwright.graph.onnx_import.builder import Builder
 from kernwright.graph.onnx_import.converters import Fixed, Quantized, checked_axis, converts
@@ -15,7 +16,7 @@ from kernwright.graph.onnx_import.elementwise import converted
 from kernwright.graph.onnx_import.indexing import gather
 from kernwright.graph.onnx_import.scaling import checked_scale, dequantize, quantize, real_value
 from kernwright.graph.onnx_import.tensors import element_type
-from kernwright.operators.common.quantization import packed, saturated
+from kernwright.operators.common.quantization import packed
 
 #: The integers that NumPy lacks, and the types that hold their values.
 _NARROW = {"int4": np.dtype("i1"), "uint4": U8, "int2": np.dtype("i1"), "uint2": U8}
@@ -146,5 +147,5 @@ def dynamic_quantize_linear(build: Builder, x: Value) -> tuple[Value, Value, Val
 
     low, high = end("reduce_min", "min"), end("reduce_max", "max")
     scale = build.map(scale_of, low, high, dtype=F32)
-    zero = build.map(lambda low, scale: saturated(apply("exact_div", -low, scale), 0, U8), low, scale)
+    zero = build.map(lambda low, scale: saturated(apply("exact_div", -low, scale), constant(0, U8)), low, scale)
     return quantize(build, x, scale, zero, U8), scale, zero

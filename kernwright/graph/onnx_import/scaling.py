@@ -11,13 +11,13 @@ import numpy as np
 from kernwright.core.dtypes import F32, QUANTIZED, S32, DType
 from kernwright.core.epilogue import INPUT_ZERO
 from kernwright.core.errors import UnsupportedError, invalid
-from kernwright.core.expression import CONSTANT, Expr, apply, cast, constant
+from kernwright.core.expression import CONSTANT, Expr, apply, cast
+from kernwright.core.saturation import saturated
 from kernwright.graph.ir import Call, Concat, Node, Value
 from kernwright.graph.onnx_import.builder import Builder
 from kernwright.graph.onnx_import.converters import Quantized
 from kernwright.graph.onnx_import.elementwise import converted
 from kernwright.operators import ALL_OPERATORS
-from kernwright.operators.common.quantization import saturated
 from kernwright.operators.integer_sampling import IntegerSampling
 
 
@@ -33,9 +33,13 @@ def per_tensor(build: Builder, values: Value, scale: Value, zero: Value | None =
     return Quantized(values, build.reshape(checked_scale(scale), ()), zero and build.reshape(zero, ()))
 
 
+def _marked(x: Expr) -> Expr:
+    """A scale or a zero point. One that is a number is marked, so that it stays out of the kernel's text."""
+    return apply("parameter", x) if x.function == CONSTANT else x
+
+
 def real(x: Expr) -> Expr:
-    """A scale or a zero point as a float. One that is a number is marked, so that it stays out of the kernel's text."""
-    return apply("parameter", constant(x.value)) if x.function == CONSTANT else cast(x, F32)
+    return cast(_marked(x), F32)
 
 
 def real_value(values: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
@@ -88,12 +92,12 @@ def quantize(build: Builder, x: Value, scale: Value, zero: Value | None, dtype: 
         # Sums and means are multiplied once, by the ratio of the scales, as QLinearConv defines it.
         ratio = build.map(lambda a, b: apply("exact_div", a, b), source.scale, scale, dtype=F32)
         inputs = source.values, ratio, offset
-        return build.map(lambda sums, ratio, zero: saturated(real_value(sums, ratio), real(zero), dtype), *inputs)
+        return build.map(lambda sums, ratio, zero: saturated(real_value(sums, ratio), _marked(zero)), *inputs)
     if scale.map.size == offset.map.size == 1 and (chosen := _quantized_first(build, x, scale, zero, dtype)):
         return chosen
 
     def formula(x: Expr, scale: Expr, zero: Expr) -> Expr:
-        return saturated(apply("exact_div", cast(x, F32), real(scale)), real(zero), dtype)
+        return saturated(apply("exact_div", cast(x, F32), real(scale)), _marked(zero))
 
     return build.map(formula, x, scale, offset)
 

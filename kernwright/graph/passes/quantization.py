@@ -3,8 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from kernwright.core.dtypes import QUANTIZED
-from kernwright.core.expression import Expr, load, nodes_of, rewritten
+from kernwright.core.expression import Expr, apply, constant, load, nodes_of, rewritten
+from kernwright.core.saturation import Saturation
 from kernwright.graph.ir import Call, Compute, Graph, Node, Tensor, Value
 from kernwright.graph.passes.fusion import MOST_TENSORS
 
@@ -12,8 +15,10 @@ from kernwright.graph.passes.fusion import MOST_TENSORS
 def is_quantized(node: Node) -> bool:
     """Whether it multiplies 8-bit tensors, or rounds to the steps of a scale."""
     if isinstance(node, Compute):
-        return any(step.function == "exact_div" for step in nodes_of(node.results))
-    return isinstance(node, Call) and node.op.is_product and next(iter(node.inputs.values())).dtype in QUANTIZED
+        return any(map(Saturation.of, nodes_of(node.results)))
+    if not isinstance(node, Call) or next(iter(node.inputs.values())).dtype not in QUANTIZED:
+        return False
+    return node.op.is_product or any(map(Saturation.of, nodes_of([node.epilogue])))
 
 
 def with_own_dequantizations(graph: Graph) -> Graph:
@@ -53,8 +58,18 @@ def _marked(results: Sequence[Expr]) -> list[Expr]:
     return [node for node in nodes_of(results) if node.function == "parameter"]
 
 
+def _by_reciprocal(node: Expr) -> Expr | None:
+    """An exact quotient takes ten steps. In an epilogue it would only add its last bit to a value that is rounded."""
+    if node.function != "exact_div" or node.operands[1].function != "parameter":
+        return None
+    reciprocal = 1 / node.operands[1].operands[0].value
+    return node.operands[0] * apply("parameter", constant(np.float32(reciprocal))) if reciprocal < 1e38 else None
+
+
 def _with_parameters(node: Node) -> Node:
-    results = node.results if isinstance(node, Compute) else [node.epilogue] if isinstance(node, Call) else []
+    results = list(node.results) if isinstance(node, Compute) else []
+    if isinstance(node, Call):
+        results = rewritten([node.epilogue], _by_reciprocal) if node.op.is_product else [node.epilogue]
     if not (marked := _marked(results)):
         return node
     room = max(MOST_TENSORS - len(node.inputs) - len(node.outputs), 0)

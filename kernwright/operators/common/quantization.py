@@ -9,8 +9,9 @@ import numpy as np
 from kernwright.core.dtypes import F32, S32, DType, HostArray
 from kernwright.core.epilogue import Activation, Requantization
 from kernwright.core.errors import invalid
-from kernwright.core.expression import Expr, Operand, apply, cast, constant, load
+from kernwright.core.expression import Expr, apply, cast, constant, load
 from kernwright.core.functions import rescale
+from kernwright.core.saturation import saturated
 from kernwright.operators.common.arguments import plain, real
 
 ROUNDINGS = ("tflite", "onnx")
@@ -52,26 +53,20 @@ def packed(values: HostArray, bits: int) -> HostArray:
     return np.asarray(even[..., ::2] | even[..., 1::2] << 4)
 
 
-def saturated(steps: Expr, zero: Operand, dtype: DType, low: Expr | None = None, high: Expr | None = None) -> Expr:
-    """ONNX's rounding of a float that counts steps of the scale: ties go to even, and then the zero point is added."""
-    limits = np.iinfo(dtype)
-    return cast(apply("clamp", apply("round", steps) + zero, low or limits.min, high or limits.max), dtype)
-
-
 def requantized(
     total: Expr, quants: Sequence[Quantization], activation: Activation | None, dtype: DType, rounding: str
 ) -> tuple[Expr, dict[str, HostArray]]:
     """Takes a sum to 8 bits, with every number in a table. `quants` are the input's, the weights' and the output's."""
     x, weights, y = quants
     steps = requantization(x, weights, y, activation, dtype, 0, rounding)
-    kind, bounds = F32 if rounding == "onnx" else S32, {"lowest": steps.low, "highest": steps.high}
+    kind, bounds = dtype if rounding == "onnx" else S32, {"lowest": steps.low, "highest": steps.high}
     numbers = {"output_zero": y.zero_point, **(bounds if activation else {})}
     tables = {name: np.array([number], kind) for name, number in numbers.items()}
     zero = load("output_zero", kind)
     low, high = (load(name, kind) if activation else constant(bound, kind) for name, bound in bounds.items())
     if rounding == "onnx":
         tables["multipliers"] = np.float32(x.scales[0]) * np.array(weights.scales, F32) / np.float32(y.scales[0])
-        return saturated(cast(total, F32) * load("multipliers"), zero, dtype, low, high), tables
+        return saturated(cast(total, F32) * load("multipliers"), zero, low, high), tables
     for name, values in (("multipliers", steps.multipliers), ("shifts", steps.shifts)):
         tables[name] = np.resize(np.array(values, S32), len(weights.scales))
     scaled = apply("rescale", total, load("multipliers", S32), load("shifts", S32))
