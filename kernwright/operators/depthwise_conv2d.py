@@ -330,6 +330,9 @@ class IntegerDepthwise(Algorithm):
             return None
         floats = [0, 1] if Window.of(problem).taps <= self._MOST_FLOAT_TAPS else [0]
         preferred = {**tiles.preferred, "floats": int(not knobs.lockstep(device))}
+        if not knobs.lockstep(device) and problem.params["layout"] == "NHWC":
+            # Each input is converted once for each tile that reads it, so tiles should overlap little.
+            preferred["columns"] = 7
         return Space({**tiles.knobs, "floats": floats}, preferred, tiles.allows)
 
     def plan(self, problem: Problem, device: DeviceInfo, config: Config) -> Plan:

@@ -15,6 +15,8 @@ from kernwright.core.space import Config, Space
 
 #: The most products that are summed in half precision before the sum moves to a float.
 _HALF_RUN = 32
+#: In words of four 8-bit values.
+_SHORT_DEPTH = 48
 
 
 class RegisterTiles(Method):
@@ -52,8 +54,10 @@ class RegisterTiles(Method):
         splits = [count for count in split_counts(product, 32) if product.depth[product.depth_axis] % count == 0]
         likely_splits = splits if items < knobs.enough_items(device) or m <= 2 else [1]
         guess["splits"] = max(1, knobs.enough_items(device) // (2 * items))
-        guess["local_size"] = knobs.preferred_local_size(device, items) if lockstep else 1
-        sizes = [size for size in knobs.local_sizes(device) if lockstep or size <= 4]
+        # A short 8-bit tile takes a CPU little longer than the start of a group does.
+        grouped = lockstep or (product.dot is not None and k <= _SHORT_DEPTH)
+        guess["local_size"] = knobs.preferred_local_size(device, items) if grouped else 1
+        sizes = [size for size in knobs.local_sizes(device) if grouped or size <= 4]
 
         def doubt(config: Config) -> float:
             spills = lockstep and config["rows"] * config["columns"] * config["vector_width"] > device.beliefs.sums
