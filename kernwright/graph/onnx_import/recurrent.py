@@ -7,8 +7,10 @@ from kernwright.core.errors import invalid
 from kernwright.core.expression import Expr
 from kernwright.graph.ir import Value
 from kernwright.graph.onnx_import.builder import Builder
-from kernwright.graph.onnx_import.converters import converts
+from kernwright.graph.onnx_import.converters import Quantized, converts
 from kernwright.graph.onnx_import.products import matmul
+from kernwright.graph.onnx_import.quantized import dynamic_quantize_linear
+from kernwright.graph.onnx_import.scaling import checked_scale, dequantize
 
 _Direction = Literal["forward", "reverse", "bidirectional"]
 
@@ -36,6 +38,41 @@ def _lstm(
     inputs = {"x": _projected(build, x, weights, both, layout), "lengths": sequence_lens, "peepholes": peepholes}
     params = {"direction": direction, "activations": activations, "clip": clip, "input_forget": bool(input_forget)}
     return _recurrence(build, inputs, recurrence, {"hidden": initial_h, "cell": initial_c}, layout, params)
+
+
+@converts("com.microsoft.DynamicQuantizeLSTM")
+def _dynamic_quantize_lstm(
+    build: Builder,
+    x: Value,
+    weights: Value,
+    recurrence: Value,
+    bias: Value | None = None,
+    sequence_lens: Value | None = None,
+    initial_h: Value | None = None,
+    initial_c: Value | None = None,
+    peepholes: Value | None = None,
+    *scales_and_zeros: Value,
+    activations: Any = None,
+    clip: float | None = None,
+    direction: _Direction = "forward",
+    hidden_size: int = 0,
+    input_forget: int = 0,
+) -> list[Value]:
+    """The input is projected in integers. The recurrence is in floats, where onnxruntime rounds each hidden state."""
+    if len(scales_and_zeros) != 4:
+        raise invalid("the number of its inputs", 8 + len(scales_and_zeros), "12")
+
+    def real(values: Value, scale: Value, zero: Value) -> Value:
+        """Its weights come with the gates last, and with a scale for each direction or for each gate."""
+        directions, _, gates = values.shape
+        parts = (build.reshape(own, (directions, own.map.size // directions, 1)) for own in (scale, zero))
+        scale, zero = (build.stored(build.expand(own, (directions, gates, 1))) for own in parts)
+        return dequantize(build, Quantized(build.stored(values.permuted((0, 2, 1))), checked_scale(scale), zero))
+
+    x = dequantize(build, Quantized(*dynamic_quantize_linear(build, x)))
+    matrices = real(weights, *scales_and_zeros[:2]), real(recurrence, *scales_and_zeros[2:])
+    params = {"activations": activations, "clip": clip, "direction": direction, "input_forget": input_forget}
+    return _lstm(build, x, *matrices, bias, sequence_lens, initial_h, initial_c, peepholes, **params)
 
 
 @converts("GRU")
@@ -99,5 +136,5 @@ def _recurrence(
     if params["activations"]:
         params["activations"] = tuple(name.lower().replace("hards", "hard_s") for name in params["activations"])
     weights = build.transpose(recurrence, (0, 2, 1))
-    y, *last = build.calls(build.step.op.lower(), {**inputs, **given, "weights": weights}, **params)
+    y, *last = build.calls("lstm" if "cell" in states else "gru", {**inputs, **given, "weights": weights}, **params)
     return [y.permuted((2, 0, 1, 3)) if layout else y, *(state.permuted(swap) for state in last)]

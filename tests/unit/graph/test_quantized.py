@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
+from onnxruntime.quantization import quantize_dynamic
 
 from kernwright.core.errors import KernwrightError
 from tests.networks import assert_agree, interpret, kernels_of, planned
@@ -77,6 +78,18 @@ def test_onnxruntime_s_own_packing(op, zero_points, bits):
     model = float_model(text, q=q, z=z, s=rng.normal(size=(6, 3)).astype("f4"))
     inputs = input_of(model) if op == "MatMulNBits" else {"x": np.array([[5, 0], [-2, 1]])}
     assert_agree(interpret(model, inputs), plain_onnxruntime(model, inputs))
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_dynamically_quantized_lstm(per_channel, tmp_path):
+    text = """(float[5, 2, 9] x) => (float[5, 2, 2, 6] y) {
+        y = LSTM<hidden_size = 6, direction = "bidirectional">(x, w2_24_9, w2_24_6, b2_48)
+    }"""
+    model = float_model(text)
+    path, inputs = tmp_path / "quantized.onnx", input_of(model)
+    quantize_dynamic(model, path, per_channel=per_channel, reduce_range=True)
+    assert_agree(interpret(path, inputs), plain_onnxruntime(path, inputs), 2e-3)
+    assert "integer_gemm" in kernels_of(path, inputs)
 
 
 def test_blocks_that_no_kernel_takes_are_dequantized_at_load():
