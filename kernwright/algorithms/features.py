@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from kernwright.algorithms import knobs
-from kernwright.algorithms.matmul.dot import INSTRUCTIONS
+from kernwright.algorithms.matmul.dot import dot_instruction
 from kernwright.codegen.dialect import TEXEL, WORD
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo, Feature, MatrixShape
@@ -13,7 +13,7 @@ from kernwright.core.epilogue import Epilogue
 from kernwright.core.space import Config, Space
 
 _BOTH = "both"
-_HALVES_TO_FLOATS = ("float16", "float16", "float32")
+_SUM_TYPES = {"float16": "float32", "int8": "int32", "uint8": "uint32"}
 
 
 def with_half(
@@ -41,10 +41,10 @@ def with_subgroups(space: Space, device: DeviceInfo, suits: Callable[[Config, in
 
 
 def with_dot(space: Space, device: DeviceInfo) -> Space:
-    """Adds `dot`: 8-bit products use the device's instruction. It is on by default, except where that is PTX's."""
-    if not any(map(device.has, INSTRUCTIONS)):
+    """Adds `dot`: 8-bit products use the device's instruction. No GPU has run it yet, so it is no default there."""
+    if not dot_instruction(device):
         return space
-    return _with_knob(space, "dot", [1], None if device.has(Feature.PTX_MMA) else 1, lambda config: True)
+    return _with_knob(space, "dot", [1], 1 if device.kind == "cpu" else None, lambda config: True)
 
 
 def with_texture(space: Space, device: DeviceInfo, operands: Sequence[View]) -> Space:
@@ -61,11 +61,11 @@ def as_configured(view: View, config: Config, name: str = "") -> View:
     return replace(view, half="half" in config, texture=config.get("texture") in (name or view.name, _BOTH))
 
 
-def matrix_shape(device: DeviceInfo) -> MatrixShape | None:
-    """The largest cooperative product of f16 matrices with f32 sums, among those whose lines are whole 16 bytes."""
+def matrix_shape(device: DeviceInfo, kind: str = "float16") -> MatrixShape | None:
+    """The largest cooperative product of matrices of this type with 32-bit sums, whose sides are multiples of 8."""
     if not device.has(Feature.COOPERATIVE_MATRIX) or not device.subgroup_size:
         return None
-    shapes = (own for own in map(MatrixShape.parse, device.matrix_shapes) if own[3:] == _HALVES_TO_FLOATS)
+    shapes = (own for own in map(MatrixShape.parse, device.matrix_shapes) if own[3:] == (kind, kind, _SUM_TYPES[kind]))
     whole = (own for own in shapes if own.m % 8 == own.n % 8 == own.k % 8 == 0)
     return max(whole, key=lambda own: own.m * own.n * own.k, default=None)
 

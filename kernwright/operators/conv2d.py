@@ -142,19 +142,17 @@ class Conv2d(ProductOp):
                 return [IntegerDepthwise("c_hw" if planar else "chw_")]
             return depthwise_algorithms(problem, device) if planar else [_DepthwiseByPixel()]
         by_channel = _product(problem)
+        units, paired = matrix_units().items(), {}
+        if not planar and has_few_channels(problem):
+            paired = {f"paired_{name}": PairedPixels(method, Window.of(problem)) for name, method in units}
         if is_integer(problem):
-            return integer_algorithms(by_channel, device, "bias", planar)
+            return integer_algorithms(by_channel, device, "bias", planar, paired)
         natural, weights = (by_channel.transposed(), "left") if planar else (by_channel, "right")
         direct = ByMethod("direct", RegisterTiles(), natural)
         packed = ByMethod("packed", RegisterTiles(("right",), pad=True), by_channel)
         winograd = winograd_algorithms(device)
-        units = matrix_units().items()
         blocks = [
-            *(
-                PairedPixels(name, method, by_channel)
-                for name, method in units
-                if not planar and has_few_channels(problem)
-            ),
+            *(ByMethod(name, method, by_channel) for name, method in paired.items()),
             *(ByMethod(name, method, natural) for name, method in units),
             ByMethod("blocks", LocalBlocks((weights,)), natural),
         ]

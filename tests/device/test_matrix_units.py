@@ -6,11 +6,13 @@ from dataclasses import replace
 import pytest
 
 from kernwright import TensorSpec, constant, describe
+from kernwright.algorithms.matmul.method import ByMethod
 from kernwright.algorithms.matmul.registers import RegisterTiles
 from kernwright.algorithms.variants import ALGORITHM, Variants
 from kernwright.backends.opencl.ptx import for_sm_90a
 from kernwright.core.device_info import Feature
 from kernwright.operators import conv2d
+from kernwright.operators.common.windows import Window
 from kernwright.operators.paired_pixels import PairedPixels
 from tests.commands import device_file, make, run
 from tests.device.test_features import check
@@ -85,5 +87,5 @@ def test_an_export_carries_the_second_build(tmp_path):
 )
 def test_paired_pixels_give_the_convolution(device, problem):
     """With plain tiles in the place of the matrix units, so that any device runs it."""
-    algorithm = PairedPixels("direct", RegisterTiles(), conv2d._product(problem))
+    algorithm = ByMethod("direct", PairedPixels(RegisterTiles(), Window.of(problem)), conv2d._product(problem))
     check(device, problem, algorithm.plan(problem, device.info, algorithm.space(problem, device.info).nearest()))

@@ -1,14 +1,20 @@
-"""f16 products on matrix units, through VK_KHR_cooperative_matrix."""
+"""f16 and 8-bit products on matrix units, through VK_KHR_cooperative_matrix."""
 
 from kernwright.algorithms import features, knobs
 from kernwright.algorithms.matmul.blocks import WARP, group_cost
-from kernwright.algorithms.matmul.chunks import CHUNK, CHUNK_BYTES, chunked_blocking, lies_along_depth
+from kernwright.algorithms.matmul.chunks import (
+    CHUNK,
+    CHUNK_BYTES,
+    chunk_of,
+    chunked_blocking,
+    lies_along_depth,
+    suits_units,
+)
 from kernwright.algorithms.matmul.form import Product
 from kernwright.algorithms.matmul.method import Method, by_cost, split_counts
 from kernwright.algorithms.matmul.steps import Steps
-from kernwright.codegen.dialect import ceil_div
+from kernwright.codegen.dialect import WORD, ceil_div
 from kernwright.core.device_info import DeviceInfo, MatrixShape
-from kernwright.core.dtypes import F16
 from kernwright.core.problem import OUTPUT
 from kernwright.core.space import Config, Space
 
@@ -17,9 +23,11 @@ class CooperativeMatrices(Method):
     """Each sub-group sums `rows` by `columns` values. Shared memory holds `stages` steps of `depth`."""
 
     def space(self, product: Product, device: DeviceInfo) -> Space | None:
-        shape = features.matrix_shape(device)
-        if shape is None or product.left.view.dtype != F16 or product.sizes[3] == 0:
+        shape = _shape(product, device)
+        if shape is None or not suits_units(product):
             return None
+        chunk = chunk_of(product)
+        least = max(shape.k // WORD if product.dot else shape.k, chunk)
         sides = ((product.left, product.rows), (product.right, product.columns))
         along_depth = [lies_along_depth(product, *side) for side in sides]
 
@@ -33,11 +41,12 @@ class CooperativeMatrices(Method):
                 or items > device.max_local_size
                 or rows * columns > 128 * device.subgroup_size
                 or stages > steps
-                or depth * (height + width) > 128 * items
-                or _chunks(config, shape, along_depth) * CHUNK_BYTES > device.local_memory
+                or depth * (height + width) > 16 * chunk * items
+                or _chunks(config, shape, chunk, along_depth) * CHUNK_BYTES > device.local_memory
             ):
                 return None
-            rate = 1500 / (1 + 10 * (rows + columns) / (rows * columns) + (12 - 4 * stages) / depth)
+            halves, peak = depth * CHUNK // chunk, 1500 * chunk / CHUNK
+            rate = peak / (1 + 10 * (rows + columns) / (rows * columns) + (12 - 4 * stages) / halves)
             return group_cost(product, device, (height, width, depth), ceil_div(items, WARP), config["splits"], rate)
 
         space = {
@@ -45,14 +54,14 @@ class CooperativeMatrices(Method):
             "columns": [shape.n * count for count in (1, 2, 3, 4, 6)],
             "row_warps": [1, 2, 4],
             "column_warps": [1, 2, 4],
-            "depth": [shape.k * count for count in (1, 2, 4)],
+            "depth": [least * count for count in (1, 2, 4)],
             "stages": [1, 2],
-            "splits": split_counts(product, 128),
+            "splits": split_counts(product, 16 * chunk),
         }
         return by_cost(space, cost, slack=1.4)
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:
-        shape, size = features.matrix_shape(steps.device), steps.device.subgroup_size
+        shape, size = _shape(product, steps.device), steps.device.subgroup_size
         assert shape is not None
         with chunked_blocking(steps, product, config) as blocking:
             part, feeds = blocking.with_bounded_operands(), (blocking.left, blocking.right)
@@ -60,18 +69,25 @@ class CooperativeMatrices(Method):
                 **config,
                 "blocking": blocking,
                 "shape": shape,
-                "chunks": _chunks(config, shape, [feed.along_depth for feed in feeds]),
+                "chunks": _chunks(config, shape, chunk_of(part), [feed.along_depth for feed in feeds]),
                 "store_width": min(knobs.aligned_width(part.outputs[OUTPUT], part.column_axis), 4),
             }
             size *= config["row_warps"] * config["column_warps"]
             steps.run_groups("matmul/cooperative.jinja", part, blocking.grid.items, size, 4, True, **context)
 
 
-def _chunks(config: Config, shape: MatrixShape, along_depth: list[bool]) -> int:
+def _shape(product: Product, device: DeviceInfo) -> MatrixShape | None:
+    """Both 8-bit operands have the right one's type. See `Dot.left_shift`."""
+    if product.dot is None:
+        return features.matrix_shape(device)
+    return features.matrix_shape(device, "int8" if product.dot.right_is_signed else "uint8")
+
+
+def _chunks(config: Config, shape: MatrixShape, chunk: int, along_depth: list[bool]) -> int:
     """Shared memory for the stages, or, if that is more, for the strips of results that reuse it at the end."""
     sizes, depth = (config["rows"] * config["row_warps"], config["columns"] * config["column_warps"]), config["depth"]
     stage = sum(
-        size * (depth // CHUNK | 1) if along else depth * (size // CHUNK | 1)
+        size * (depth // chunk | 1) if along else depth * (size // chunk | 1)
         for size, along in zip(sizes, along_depth, strict=True)
     )
     results = shape.m * (config["columns"] // 4 + 2) * config["row_warps"] * config["column_warps"]

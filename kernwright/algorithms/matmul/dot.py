@@ -4,29 +4,30 @@ from typing import NamedTuple
 
 from kernwright.codegen.dialect import Dialect
 from kernwright.core.device_info import DeviceInfo, Feature
-from kernwright.core.dtypes import DType
 
 #: The features that come with an instruction for it.
 INSTRUCTIONS = (Feature.INTEGER_DOT_PRODUCT, Feature.X86_VNNI, Feature.PTX_MMA)
 
 
+def dot_instruction(device: DeviceInfo) -> Feature | None:
+    return next(filter(device.has, INSTRUCTIONS), None)
+
+
 class Dot(NamedTuple):
     left_is_signed: bool
     right_is_signed: bool
-    #: One of INSTRUCTIONS, or None for plain integers.
+    #: One of INSTRUCTIONS, cooperative matrices, or None for plain integers.
     instruction: Feature | None
-
-    @staticmethod
-    def of(left: DType, right: DType, device: DeviceInfo, native: bool) -> "Dot":
-        instruction = next(filter(device.has, INSTRUCTIONS)) if native else None
-        return Dot(left.kind == "i", right.kind == "i", instruction)
 
     @property
     def left_shift(self) -> int:
-        """What is added to each left value. VNNI multiplies only unsigned by signed, so one side may have to change."""
-        if self.instruction != Feature.X86_VNNI or self.left_is_signed != self.right_is_signed:
-            return 0
-        return 128 if self.left_is_signed else -128
+        """What is added to each left value, by flipping its top bit, so that the instruction takes the two types.
+
+        VNNI multiplies only unsigned by signed. Most devices' cooperative matrices take only two of a kind.
+        """
+        alike = self.left_is_signed == self.right_is_signed
+        flips = self.instruction == (Feature.X86_VNNI if alike else Feature.COOPERATIVE_MATRIX)
+        return (128 if self.left_is_signed else -128) * flips
 
     def add(self, dialect: Dialect, total: str, left: str, right: str, width: int) -> str:
         """The statement that adds the products of one word with a vector of words to a vector of sums."""

@@ -7,18 +7,22 @@ The inner loop multiplies the bytes as they are stored. With x the input and w t
 A convolution's padding reads as x0, so this holds at the border too.
 """
 
-from dataclasses import replace
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kernwright.algorithms import features, knobs
 from kernwright.algorithms.matmul.blocks import LocalBlocks
-from kernwright.algorithms.matmul.dot import Dot
+from kernwright.algorithms.matmul.chunks import CHUNK_BYTES
+from kernwright.algorithms.matmul.dot import Dot, dot_instruction
 from kernwright.algorithms.matmul.form import Operand, Product
 from kernwright.algorithms.matmul.method import Method
 from kernwright.algorithms.matmul.registers import RegisterTiles
 from kernwright.algorithms.matmul.steps import Steps
-from kernwright.algorithms.movement import panel_movement
+from kernwright.algorithms.matmul.units import matrix_units
+from kernwright.algorithms.movement import panel_movement, same_point
 from kernwright.codegen.access import Point
 from kernwright.codegen.dialect import WORD, ceil_div, round_up
 from kernwright.codegen.view import View, Views
@@ -34,52 +38,95 @@ from kernwright.core.tensor import TensorSpec
 _SUM = load(RESULT, S32)
 
 
-def integer_algorithms(product: Product, device: DeviceInfo, bias: str, planar: bool = False) -> list[Algorithm]:
-    """The left operand is the input. `planar` says that the output is contiguous along its rows."""
+def integer_algorithms(
+    product: Product, device: DeviceInfo, bias: str, planar: bool = False, paired: Mapping[str, Method] | None = None
+) -> list[Algorithm]:
+    """The left operand is the input. `planar` says that the output is contiguous along its rows.
+
+    `paired` has further methods for matrix units, which make their own chunks of the operands' words.
+    """
     turned = planar and knobs.lockstep(device) and not device.has(Feature.X86_VNNI)
     is_image = len(product.depth) > 1
     blocks = _InWords("blocks", LocalBlocks(("left" if turned else "right",) * is_image), product, bias, turned)
-    packed = _InWords("packed", RegisterTiles(("right",), pad=is_image), product, bias, False)
+    packed = _InWords("packed", RegisterTiles(("right",), pad=is_image), product, bias)
     direct = _InWords("direct", RegisterTiles(), product, bias, turned)
-    return [blocks, packed, direct] if product.sizes[1] > 8 else [packed, direct, blocks]
+    units = [
+        *(_OnUnits(name, method, product, bias) for name, method in (paired or {}).items()),
+        *(_OnUnits(name, method, product, bias, run=CHUNK_BYTES) for name, method in matrix_units().items()),
+    ]
+    # No GPU's matrix units have run the 8-bit kernels yet. So only a search, which checks each result, may choose them.
+    return [packed, direct, blocks, *units] if product.sizes[1] <= 8 else [blocks, packed, direct, *units]
 
 
+@dataclass(frozen=True)
 class _InWords(Algorithm):
-    def __init__(self, name: str, method: Method, product: Product, bias: str, turned: bool) -> None:
-        self.name, self._method, self._product, self._bias, self._turned = name, method, product, bias, turned
+    name: str
+    method: Method
+    product: Product
+    bias: str
+    turned: bool = False
+    #: The method reads aligned runs of this many bytes along the depth.
+    run: int = WORD
 
     def space(self, problem: Problem, device: DeviceInfo) -> Space | None:
-        product = _counted_in_words(self._product, device, False)
-        space = self._method.space(product.transposed() if self._turned else product, device)
+        space = self._method_space(device)
         return space and features.with_dot(space, device)
 
     def plan(self, problem: Problem, device: DeviceInfo, config: Config) -> Plan:
-        steps, given = Steps(problem, device), self._product
-        product = _counted_in_words(given, device, "dot" in config)
-        left, right = (_in_words(steps, given, operand) for operand in (given.left, given.right))
-        left = replace(left, view=replace(left.view, zero=given.outputs.get(INPUT_ZERO)))
-        product = _with_zero_points(steps, replace(product, left=left, right=right), given, self._bias)
-        self._method.add(steps, product.transposed() if self._turned else product, config)
+        steps, given = Steps(problem, device), self.product
+        for view in (given.left.view, given.right.view):
+            if copy := self._copy_of(view):
+                steps.temporary(copy.name, copy.extents, copy.dtype, view)
+                steps.move(panel_movement(view, given.depth_axis, copy))
+        product = _with_zero_points(steps, self._in_words(self._instruction(device, config)), given, self.bias)
+        self.method.add(steps, product.transposed() if self.turned else product, config)
         return steps.plan()
 
+    def _method_space(self, device: DeviceInfo) -> Space | None:
+        product = self._in_words(None)
+        return self.method.space(product.transposed() if self.turned else product, device)
 
-def _counted_in_words(product: Product, device: DeviceInfo, native: bool) -> Product:
-    depth = {**product.depth, product.depth_axis: ceil_div(product.depth[product.depth_axis], WORD)}
-    return replace(product, depth=depth, dot=Dot.of(product.left.view.dtype, product.right.view.dtype, device, native))
+    def _instruction(self, device: DeviceInfo, config: Config) -> Feature | None:
+        return dot_instruction(device) if "dot" in config else None
+
+    def _in_words(self, instruction: Feature | None) -> Product:
+        given, axis = self.product, self.product.depth_axis
+        left, right = (self._words_of(operand.view) for operand in (given.left, given.right))
+        if given.left.at is not same_point:
+            left = replace(left, zero=given.outputs.get(INPUT_ZERO))
+        depth = {**given.depth, axis: round_up(given.depth[axis], self.run) // WORD}
+        dot = Dot(given.left.view.dtype.kind == "i", given.right.view.dtype.kind == "i", instruction)
+        return replace(given.with_views(left, right), depth=depth, dot=dot)
+
+    def _copy_of(self, view: View) -> View | None:
+        """None if an operand's own runs are whole and aligned. In a copy, zeros fill the last."""
+        axis, extents = self.product.depth_axis, view.extents
+        if not self.product.sizes[3] or math.gcd(extents[axis], knobs.aligned_width(view, axis)) >= self.run:
+            return None
+        order = sorted(extents, key=lambda name: (extents[name] > 1, -abs(view.axes[name].stride)))
+        if self.run > WORD:
+            order.sort(key=lambda name: name == axis)
+        axes = {"panel" if name == axis else name: extents[name] for name in order}
+        axes.update(panel=ceil_div(extents[axis], self.run), lane=self.run)
+        return View.of(f"{view.name}_words", TensorSpec(axes.values(), view.dtype), list(axes))
+
+    def _words_of(self, view: View) -> View:
+        axis = self.product.depth_axis
+        if (copy := self._copy_of(view)) is None:
+            return view.in_words(axis)
+        words = copy.in_words("lane").merged(("panel", "lane"), axis)
+        assert words is not None
+        return words
 
 
-def _in_words(steps: Steps, product: Product, operand: Operand) -> Operand:
-    """The operand's own memory if its words are whole and aligned, or else a copy, with zeros to fill the last."""
-    view, axis = operand.view, product.depth_axis
-    if not product.sizes[3] or (view.axes[axis].extent % WORD == 0 and knobs.aligned_width(view, axis) >= WORD):
-        return replace(operand, view=view.in_words(axis))
-    extents = {**view.extents, axis: ceil_div(view.axes[axis].extent, WORD)}
-    order = sorted(extents, key=lambda name: (extents[name] > 1, -abs(view.axes[name].stride)))
-    axes = {**{"panel" if name == axis else name: extents[name] for name in order}, "lane": WORD}
-    copy = steps.temporary(f"{view.name}_words", axes, view.dtype, view)
-    steps.move(panel_movement(view, axis, copy))
-    words = copy.in_words("lane").renamed(panel=axis)
-    return replace(operand, view=replace(words, axes={name: words.axes[name] for name in order}))
+class _OnUnits(_InWords):
+    """Matrix units are their own dot product, so there is no knob for one."""
+
+    def space(self, problem: Problem, device: DeviceInfo) -> Space | None:
+        return self._method_space(device)
+
+    def _instruction(self, device: DeviceInfo, config: Config) -> Feature | None:
+        return Feature.PTX_MMA if device.has(Feature.PTX_MMA) else Feature.COOPERATIVE_MATRIX
 
 
 def _with_zero_points(steps: Steps, product: Product, given: Product, bias: str) -> Product:
@@ -116,7 +163,8 @@ def _line_sums(
         return right.at({**others, **at})
 
     ones = _ones(steps, f"{name}_ones", given.depth_axis, given.depth[given.depth_axis])
-    dot = Dot(source.dtype.kind != "i", source.dtype.kind == "i", product.dot and product.dot.instruction)
+    instruction = dot_instruction(steps.device) if product.dot and product.dot.instruction else None
+    dot = Dot(source.dtype.kind != "i", source.dtype.kind == "i", instruction)
     sides = Operand(ones), Operand(right.view, in_right)
     outputs = {**operands, OUTPUT: target}
     line = Product(batches, {"line": 1}, product.columns, product.depth, *sides, outputs, Epilogue(ending), dot=dot)

@@ -1,8 +1,8 @@
-"""f16 products by Hopper's wgmma, with which four warps multiply blocks that lie in local memory."""
+"""f16 and 8-bit products by Hopper's wgmma, with which four warps multiply blocks that lie in local memory."""
 
 from dataclasses import replace
 
-from kernwright.algorithms.matmul.chunks import CHUNK, chunked_blocking, lies_along_depth
+from kernwright.algorithms.matmul.chunks import CHUNK, chunk_of, chunked_blocking, lies_along_depth, suits_units
 from kernwright.algorithms.matmul.form import Product
 from kernwright.algorithms.matmul.method import Method, by_cost, split_counts
 from kernwright.algorithms.matmul.steps import Steps
@@ -10,11 +10,12 @@ from kernwright.codegen.dialect import ceil_div, round_up
 from kernwright.codegen.index import Index
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.dtypes import F16
+from kernwright.core.problem import OUTPUT
 from kernwright.core.space import Config, Space
 
 #: A warp group's work-items, and the rows of one instruction.
 _ITEMS, _ROWS = 128, 64
-#: One line of a block is 128 bytes, which is the period of the instruction's swizzle.
+#: The halves in one line of a block. That is 128 bytes, which is the period of the instruction's swizzle.
 _LINE = 64
 #: Of a compute unit. The driver keeps 1 KB for each group, and a group gives up another to align its stages.
 _LOCAL_BYTES, _SPARE_BYTES, _REGISTERS = 228 << 10, 2 << 10, 1 << 16
@@ -23,14 +24,14 @@ _OTHER_REGISTERS = 56
 
 
 class WarpGroups(Method):
-    """Each of the `warp_groups` sums `rows` by `columns` values, and local memory holds `stages` steps of depth 64.
+    """Each of the `warp_groups` sums `rows` by `columns` values, and local memory holds `stages` steps of one line.
 
     With `overlap`, a step's multiplication runs on into the next, which costs a stage. `persistent` work-groups take
     one block after another, and fetch the start of the next while they store the last.
     """
 
     def space(self, product: Product, device: DeviceInfo) -> Space | None:
-        if not device.has(Feature.PTX_WGMMA) or product.left.view.dtype != F16 or product.sizes[3] == 0:
+        if not device.has(Feature.PTX_WGMMA) or not suits_units(product):
             return None
         narrow = lies_along_depth(product, product.right, product.columns)
 
@@ -44,13 +45,13 @@ class WarpGroups(Method):
             "stages": [2, 3, 4, 5, 7],
             "overlap": [0, 1],
             "persistent": [0, 1],
-            "splits": split_counts(product, 256),
+            "splits": split_counts(product, 32 * chunk_of(product)),
         }
         return by_cost(space, cost, slack=1.3)
 
     def add(self, steps: Steps, product: Product, config: Config) -> None:
         (height, width), size = _block(config), _ITEMS * config["warp_groups"]
-        shape = {"rows": height, "columns": width, "row_warps": 1, "column_warps": 1, "depth": _LINE}
+        shape = {"rows": height, "columns": width, "row_warps": 1, "column_warps": 1, "depth": _depth(product)}
         with chunked_blocking(steps, _with_weights_along_depth(steps, product), {**config, **shape}) as blocking:
             if blocking.right.along_depth:
                 blocking = replace(blocking, right=replace(blocking.right, order=_column_in))
@@ -69,6 +70,10 @@ def _column_in(line: Index) -> Index:
     return line - own + own // 32 * 32 + own % 8 // 2 * 8 + own // 8 % 4 * 2 + own % 2
 
 
+def _depth(product: Product) -> int:
+    return _LINE // CHUNK * chunk_of(product)
+
+
 def _block(config: Config) -> tuple[int, int]:
     return config["rows"] * config["warp_groups"], config["columns"]
 
@@ -76,8 +81,8 @@ def _block(config: Config) -> tuple[int, int]:
 def _cycles(product: Product, device: DeviceInfo, config: Config) -> float | None:
     """On the busiest compute unit. The factors were fitted to 13 products and convolutions on an H200."""
     (batches, m, n, k), (height, width), splits = product.sizes, _block(config), config["splits"]
-    last = product.depth[product.depth_axis]
-    steps = ceil_div(k // last * round_up(ceil_div(round_up(last, CHUNK), splits), CHUNK), _LINE)
+    last, chunk = product.depth[product.depth_axis], chunk_of(product)
+    steps = ceil_div(k // last * round_up(ceil_div(round_up(last, chunk), splits), chunk), _depth(product))
     each = ceil_div(batches * splits * ceil_div(m, height) * ceil_div(n, width), device.compute_units)
     overlap, resident = config["overlap"], _resident(config, steps)
     ahead, together = config["stages"] - 1 - overlap, min(resident, each)
@@ -94,7 +99,8 @@ def _cycles(product: Product, device: DeviceInfo, config: Config) -> float | Non
         max(longer + 0.6 * shorter, 900 / (ahead * together)) + waits / together + (150 if steps > 4 else 0) / ahead**2
     )
     ends = 0.1 * height * width / together**0.5 + (75 if config["persistent"] else 120) / together
-    memory = (2 * batches * m * n + 2 * product.left.view.span) / (18 * device.compute_units)
+    image, stored = product.left.view, product.outputs[OUTPUT].itemsize if product.dot else F16.itemsize
+    memory = (stored * batches * m * n + image.itemsize * image.span) / (18 * device.compute_units)
     shorter, longer = sorted([each * (steps * step + ends), memory])
     adding_up = 12000 + batches * m * n * splits / (2 * device.compute_units) if splits > 1 else 0
     return float(longer + 0.2 * shorter + adding_up + 4000)
