@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernwright.backends.device import Device
+from kernwright.bench.quantized import int8_network
 from kernwright.bench.results import Case
 from kernwright.bench.timing import Contender, time_interleaved
 from kernwright.core.device_info import DeviceInfo
@@ -33,6 +34,7 @@ _PEER_SLACK = 5
 
 class NetworkCase(NamedTuple):
     architecture: str
+    #: "f32", "f16", or "int8" for the network as onnxruntime quantizes it.
     dtype: str
     batch: int
     #: The side of an image, or the number of tokens.
@@ -47,7 +49,9 @@ def cases(on_cpu: bool) -> list[NetworkCase]:
     if on_cpu:
         return [
             NetworkCase("mobilenet_v2", "f32", 1),
+            NetworkCase("mobilenet_v2", "int8", 1),
             NetworkCase("resnet18", "f32", 1),
+            NetworkCase("resnet18", "int8", 1),
             NetworkCase("minilm_l6", "f32", 1, 128),
         ]
     return [
@@ -62,6 +66,9 @@ def cases(on_cpu: bool) -> list[NetworkCase]:
         NetworkCase("convnext_t", "f16", 32),
         NetworkCase("vit_b16", "f16", 32),
         NetworkCase("bert_base", "f16", 1, 128),
+        NetworkCase("mobilenet_v2", "int8", 64),
+        NetworkCase("resnet50", "f16", 64),
+        NetworkCase("resnet50", "int8", 64),
     ]
 
 
@@ -71,6 +78,7 @@ def installed_peers() -> list[str]:
 
 def compile_peers(waiting: Sequence[NetworkCase], device: Device, peers: Sequence[str]) -> None:
     """torch.compile takes about a minute for a network, so all are compiled side by side, into its cache."""
+    waiting = [case for case in waiting if case.dtype != "int8"]
     if "torch" in peers and len(waiting) > 1:
         with ProcessPoolExecutor(min(len(waiting), os.cpu_count() or 1), multiprocessing.get_context("spawn")) as pool:
             list(pool.map(_compile_in_torch, waiting, [device.info] * len(waiting)))
@@ -92,7 +100,7 @@ def _sample(spec: TensorSpec) -> HostArray:
 def measure(case: NetworkCase, device: Device, seconds: float, more: bool, peers: Sequence[str]) -> Case:
     """Tunes for this long first, unless every layer is tuned and no `more` is wanted."""
     with _model_file(case) as path:
-        model = load_onnx(path, dtype=case.dtype, device=device)
+        model = load_onnx(path, dtype=None if case.dtype == "int8" else case.dtype, device=device)
         if seconds and (more or _origin(model) != "tuned"):
             model.tune(seconds)
         [(name, spec)] = model.inputs.items()
@@ -125,7 +133,8 @@ def _model_file(case: NetworkCase) -> Iterator[Path]:
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
-        path.write_bytes(build(case.architecture, case.batch, case.size).SerializeToString())
+        form = case.architecture, case.batch, case.size
+        path.write_bytes(int8_network(*form) if case.dtype == "int8" else build(*form).SerializeToString())
         yield path
 
 

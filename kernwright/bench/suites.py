@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from kernwright.api.describing import describe
+from kernwright.bench.quantized import integers, narrow
 from kernwright.core.errors import KernwrightError
 from kernwright.core.problem import Problem
 from kernwright.core.tensor import TensorSpec
@@ -183,5 +184,5 @@ def _mobilenet_v2() -> Iterator[tuple[int, int, int, int, int, int]]:
 
 #: Each takes whether to scale down for a CPU.
 SUITES: dict[str, Callable[[bool], Iterator[Problem]]] = {
-    suite.__name__: suite for suite in (memory, unseen, awkward, norms, chains, gemm, conv, attention)
+    suite.__name__: suite for suite in (memory, unseen, awkward, norms, chains, gemm, conv, attention, integers, narrow)
 }

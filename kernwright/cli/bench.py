@@ -19,7 +19,7 @@ from kernwright.core.problem import Problem
 from kernwright.core.units import duration_text
 from kernwright.store.home import database_path
 
-_ARITHMETIC_SUITES = ("gemm", "conv", "attention")
+_ARITHMETIC_SUITES = ("gemm", "conv", "attention", "integers")
 
 
 @click.command()
@@ -51,7 +51,7 @@ def bench(
     as_json: bool,
 ) -> None:
     """Tune and time a suite beside the installed peers: memory, unseen, awkward, norms, chains, gemm, conv,
-    attention or networks. The overhead suite times the host's share of a call.
+    attention, integers, narrow or networks. The overhead suite times the host's share of a call.
 
     Every output is checked. Results are saved case by case, and the same command goes on where it stopped.
 

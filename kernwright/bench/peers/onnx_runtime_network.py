@@ -9,7 +9,7 @@ from kernwright.core.dtypes import HostArray
 
 
 def contenders(path: Path, dtype: str, x: HostArray, device: Device) -> dict[str, Contender]:
-    if device.info.kind != "cpu" or dtype != "f32":
+    if device.info.kind != "cpu" or dtype == "f16":
         return {}
     session = cpu_session(path.read_bytes(), device)
     inputs = {session.get_inputs()[0].name: x}

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from kernwright.backends.device import Device
 from kernwright.bench.timing import Contender
-from kernwright.core.dtypes import F32, HostArray
+from kernwright.core.dtypes import F32, QUANTIZED, HostArray
 from kernwright.core.epilogue import Activation
 from kernwright.core.problem import Problem
 from kernwright.operators.common.activations import parse_activation
@@ -67,7 +67,7 @@ def _activated(y: Any, activation: Activation | None) -> Any:
 def _convolution(problem: Problem) -> Function | None:
     params = problem.params
     top, bottom, left, right = params["padding"]
-    if problem.epilogue.requantization or (top, left) != (bottom, right):
+    if problem.first_input.dtype in QUANTIZED or (top, left) != (bottom, right):
         return None
 
     def convolution(x: Any, weights: Any, bias: Any = None) -> Any:
@@ -159,7 +159,8 @@ def _interleave(problem: Problem) -> Function:
 
 
 def _gemm(problem: Problem) -> Function:
-    return lambda a, b: torch.matmul(a, b)
+    multiply = torch._int_mm if problem.first_input.dtype in QUANTIZED else torch.matmul
+    return lambda a, b: multiply(a, b.T if problem.params["trans_b"] else b)
 
 
 _TRANSLATIONS: dict[str, Callable[[Problem], Function | None]] = {

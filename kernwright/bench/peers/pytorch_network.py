@@ -17,7 +17,7 @@ _TYPES = {"f32": torch.float32, "f16": torch.float16}
 
 def contenders(path: Path, dtype: str, x: HostArray, device: Device) -> dict[str, Contender]:
     """Its input is already in its own type and layout."""
-    if (where := _place(device.info)) is None:
+    if dtype == "int8" or (where := _place(device.info)) is None:
         return {}
     formats = {"torch NCHW": torch.contiguous_format, "torch NHWC": torch.channels_last}
     eager = formats if x.ndim == 4 else {"torch": torch.contiguous_format}
