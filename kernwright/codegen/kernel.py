@@ -1,7 +1,8 @@
 """One kernel being written: the object that templates call `kernel`."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,11 +14,12 @@ from kernwright.codegen.environment import environment, indented, macros
 from kernwright.codegen.expressions import Expressions
 from kernwright.codegen.grid import Coordinates, Grid
 from kernwright.codegen.index import Index
+from kernwright.codegen.long_sums import LongSums, needs_runs
 from kernwright.codegen.names import Names
 from kernwright.codegen.output import Output
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo
-from kernwright.core.dtypes import U32
+from kernwright.core.dtypes import F32, U32
 from kernwright.core.epilogue import Epilogue
 from kernwright.core.errors import UnsupportedError
 from kernwright.core.plan import Argument, Launch
@@ -176,6 +178,17 @@ class KernelWriter:
 
     def names(self) -> Names:
         return Names(f"{self.dialect.const}{self.index_type}")
+
+    def long_sums(
+        self, pattern: str, *parts: Iterable[Any], width: int, terms: int, of: Accessor, depth: int = 0, length: int = 0
+    ) -> LongSums:
+        """Sums of `terms` values each from the tensor `of`, named by the pattern with each combination of its parts.
+
+        `depth` is the length of the whole sum, where lanes, work-items or launches share it.
+        """
+        names = [pattern.format(*own) for own in itertools.product(*parts)]
+        in_runs = of.view.dtype == F32 and needs_runs(self.device, terms, max(depth, terms))
+        return LongSums(self, names, width, length, in_runs)
 
     def lanes(self, axis: str, width: int) -> Lanes:
         return Lanes(axis, width)

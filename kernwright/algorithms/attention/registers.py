@@ -4,6 +4,7 @@ from kernwright.algorithms import knobs
 from kernwright.algorithms.attention.form import Form
 from kernwright.algorithms.attention.method import Method, Tile, Work, column_tile
 from kernwright.codegen.dialect import ceil_div, round_up
+from kernwright.codegen.long_sums import RUN
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.plan import Launch
 from kernwright.core.problem import Problem
@@ -77,6 +78,8 @@ class QueryLanes(Method):
             return bool(
                 config["vectors"] * (config["tile"] + 1) < registers
                 and config["keys"] % config["tile"] == 0
+                # Each step adds once to a row's sums, and their rounding error grows with the number of steps.
+                and config["keys"] >= min(64, form.keys // RUN)
                 and rows - config["vector_width"] < form.rows
                 and private_bytes <= (4 << 10 if lockstep else 512 << 10)
             )

@@ -74,12 +74,20 @@ class Product:
         return batches, m, n, k
 
     @property
+    def unsplit_depth(self) -> int:
+        return self.batches.get("split", 1) * self.sizes[3]
+
+    @property
     def views(self) -> Views:
         return {"left": self.left.view, "right": self.right.view, **self.outputs}
 
     @property
     def corner(self) -> dict[str, Offset]:
         return dict.fromkeys([*self.batches, *self.rows, *self.columns, *self.depth], 0)
+
+    def terms_along(self, axes: Sequence[str]) -> int:
+        """The steps along some axes of the depth, taken as one."""
+        return math.prod(self.depth[axis] for axis in axes)
 
     def step(self, dialect: Dialect, total: str, left: str, right: str, width: int) -> str:
         """The statement that adds one left element times a vector of right ones to a vector of sums."""
