@@ -1,9 +1,12 @@
 """Builds agents, and puts things between them and the host."""
 
+import contextlib
+import itertools
 import os
 import random
 import shlex
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -56,3 +59,31 @@ def damaged(content, rng):
         else:
             content[at:at] = content[at : at + rng.choice([1, 4, 40])]
     return bytes(content)
+
+
+class Cable:
+    """A link to an agent that can be pulled. It has its own copy of the program, and so knows its own agents."""
+
+    def __init__(self, agent, folder, through=("sh", "-c")):
+        folder.mkdir(exist_ok=True)
+        self.program, self._plug = Path(shutil.copy(agent, folder)), folder / "plugged"
+        plug, program = (shlex.quote(str(own)) for own in (self._plug, self.program))
+        self.command = [*through, f"test -e {plug} && exec {program}; echo device offline >&2; exit 1"]
+        self.option = f"--agent {shlex.quote(shlex.join(self.command))}"
+        self.plug()
+
+    def plug(self):
+        self._plug.touch()
+
+    def pull(self, how=signal.SIGKILL):
+        """With SIGSTOP the link goes silent, and is not closed."""
+        self._plug.unlink()
+        self.end_agents(how)
+
+    def end_agents(self, how=signal.SIGKILL):
+        agents = sorted(processes_of(self.program))
+        assert agents
+        # All stop first, so that none lives to report the end of another.
+        for number, own in itertools.product([signal.SIGSTOP, how], agents):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(own, number)

@@ -32,6 +32,10 @@ class AgentCrashError(DeviceError):
 class LinkLostError(DeviceError):
     """The link to an agent cannot be made, has broken, or carries nonsense. No kernel is known to be at fault."""
 
+    def ending_tuning(self) -> "LinkLostError":
+        advice = "\nThe finished trials are kept, and the same command goes on from them."
+        return LinkLostError(str(self).removesuffix(advice) + advice)
+
 
 class DeviceArray(Protocol):
     """The attributes of `pyopencl.array.Array` that Kernwright uses. Every back end's arrays have them."""
@@ -93,6 +97,8 @@ class Device(ABC):
     in_order: bool = True
     #: Launches give events, and arrays may wait for some. A device without them runs in order.
     has_events = True
+    #: Its chains and timings end a submission after each launch that asks for a flush.
+    chains_flush = False
     #: The event of the last kernel on an in-order queue, which later work follows without being told to.
     last_event: Any = None
     #: This process is a fork, and the driver's threads stayed behind in the parent.
@@ -195,6 +201,7 @@ class Device(ABC):
 
     def times(self, runs: Sequence[tuple[Sequence[Launcher], int]]) -> list[float]:
         """Runs bound chains one after another, each so many times, and gives how long each took in all."""
+        self.finish()
         return [self.seconds(launchers, range(count)) for launchers, count in runs]
 
     @abstractmethod

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import NamedTuple
 
-from kernwright.backends.device import Device
+from kernwright.backends.device import Device, LinkLostError
 from kernwright.core.errors import RefusedError, TuningError
 from kernwright.core.plan import Plan
 from kernwright.graph.linking import Program, link
@@ -46,6 +46,13 @@ class Loaded(NamedTuple):
             except RefusedError as error:
                 refuse_culprits(program, device, error)
 
+    def moved_to(self, device: Device) -> "Loaded":
+        """With the same variants, whatever has been tuned since."""
+        if device is self.executor.device:
+            return self
+        program = self.program
+        return Loaded(program, NetworkExecutor(device, program.plan, program.weights, BinaryCache(cache_path())))
+
 
 def build_missing(plans: Iterable[Plan], device: Device, deadline: float = math.inf) -> bool:
     """Compiles what the cache lacks. It gives up, and says so, once that is clearly going to end after the deadline.
@@ -68,8 +75,9 @@ def build_missing(plans: Iterable[Plan], device: Device, deadline: float = math.
         finally:
             for worker in workers:
                 worker.kill(for_good=True)
-    for worker in workers:
-        worker.wait()
+            threads.shutdown()
+            for worker in workers:
+                worker.wait()
     return not jobs.late
 
 
@@ -81,7 +89,9 @@ def _workers(device: Device, kernels: int) -> list[Worker]:
 
 
 def _warm_in(worker: Worker, plan: Plan) -> None:
-    worker.process().call(_SECONDS, "warm", plan)
+    process = worker.process()
+    with contextlib.suppress(LinkLostError):  # The next kernel goes through a new agent, if one answers.
+        process.call(_SECONDS, "warm", plan)
 
 
 class _Jobs:

@@ -39,7 +39,11 @@ class Executor:
         self._each_call = [
             start for start, launch in zip(self._launchers, plan.launches, strict=True) if not launch.once
         ]
-        self._flushed = [start for start, launch in zip(self._launchers, plan.launches, strict=True) if launch.flush]
+        self._flushed = [
+            start
+            for start, launch in zip(self._launchers, plan.launches, strict=True)
+            if launch.flush and not device.chains_flush
+        ]
         if not device.has_events:
             self._start_all, self._start_each_call = self._chain(self._launchers), self._chain(self._each_call)
         self._last_event: Any = None
@@ -140,6 +144,7 @@ class Executor:
     def seconds_in_turn(device: Device, runs: Sequence[tuple["Executor", int]]) -> list[float]:
         """As `seconds` for each executor and its count of runs. A device on another machine is asked only once."""
         if any(executor._flushed for executor, _ in runs):
+            device.finish()
             return [executor.seconds(range(count)) for executor, count in runs]
         return device.times([(executor._each_call, count) for executor, count in runs])
 

@@ -32,6 +32,8 @@ class Connection:
 
     def __init__(self, command: Sequence[str]) -> None:
         self.name = f"`{shlex.join(command)}`"
+        #: The seconds of silence after which the link counts as lost. Without it, a kernel may take any time.
+        self.patience: float | None = None
         self.round_trips = self.bytes_sent = self.bytes_received = 0
         #: The ids of objects that are no longer needed. Finalizers add to it, since they may not take the lock.
         self.garbage: deque[int] = deque()
@@ -93,6 +95,13 @@ class Connection:
             if failure := self._untold.pop(threading.get_ident(), None):
                 raise failure
 
+    def confirm(self) -> bool:
+        """As `wait`, unless commands are being held back. It says whether it waited."""
+        with self._lock:
+            if not self._held:
+                self.wait()
+            return not self._held
+
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
         """Keeps other threads out, and holds commands back, so that the agent has all before it begins on any."""
@@ -103,11 +112,14 @@ class Connection:
             finally:
                 self._held -= 1
 
-    @contextlib.contextmanager
-    def starting(self) -> Iterator[None]:
+    def starting(self) -> contextlib.AbstractContextManager[None]:
         """Limits the wait for work that is known to be short."""
-        late = LinkLostError(f"the agent's command {self.name} gave no answer in {_START_SECONDS} s")
-        deadline = threading.Timer(_START_SECONDS, self._cut, (late,))
+        return self._within(_START_SECONDS)
+
+    @contextlib.contextmanager
+    def _within(self, seconds: float) -> Iterator[None]:
+        late = LinkLostError(f"the agent's command {self.name} gave no answer in {seconds} s")
+        deadline = threading.Timer(seconds, self._cut, (late,))
         deadline.daemon = True
         deadline.start()
         try:
@@ -171,7 +183,8 @@ class Connection:
     @contextlib.contextmanager
     def _on_link(self, loss: str = "was lost") -> Iterator[None]:
         try:
-            yield
+            with self._within(self.patience) if self.patience else contextlib.nullcontext():
+                yield
         except (EOFError, OSError, ValueError):
             self._end(LinkLostError(self._how_it_ended(loss)))
         except wire.ProtocolError as error:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from kernwright.backends.agent.building import Builder
-from kernwright.backends.agent.connection import Connection
+from kernwright.backends.agent.connection import Connection, Handle
 from kernwright.backends.agent.launches import Chain, record
 from kernwright.backends.agent.memory import AgentBuffer, Array, Memory
 from kernwright.backends.agent.target import Target
@@ -52,6 +52,7 @@ class AgentDevice(ShaderDevice):
     """Starts its agent when first used. If that one is lost, so are the arrays, and the caller must connect again."""
 
     array_type = Array
+    chains_flush = True
 
     def __init__(self, target: Target, address: Address, connect: Callable[[], Connection]) -> None:
         self.info, self.address, self.queue = target.info, address, object()
@@ -100,26 +101,34 @@ class AgentDevice(ShaderDevice):
     def seconds(self, launchers: Sequence[Launcher], turns: Iterable[object]) -> float:
         return self.timings([Timing(launchers, turns, 1)])[0]
 
+    def times(self, runs: Sequence[tuple[Sequence[Launcher], int]]) -> list[float]:
+        return self.timings([Timing(launchers, range(count), 1) for launchers, count in runs]) if runs else []
+
     def timings(self, timings: Sequence[Timing]) -> list[float]:
         """All go out at once. The agent itself leaves out those whose limit is passed."""
         connection, results = self.connection, list[bytes]()
         with connection.together():
-            for timing in timings:
-                self._order(timing, results.append)
+            # All are recorded first, so that the device does not idle between two of them.
+            chains = [self._recorded(timing) for timing in timings]
+            for timing, (chain, repeats) in zip(timings, chains, strict=True):
+                if chain:
+                    connection.send(Command.TIME, chain.id, repeats, timing.runs, timing.limit, then=results.append)
             connection.wait()
-        if not results[0]:
-            connection.distrust("carried no time for a kernel")
-        return [self._duration(connection.number("d", result)) for result in results if result]
+        answers, found = iter(results), list[float]()
+        for timing, (chain, _) in zip(timings, chains, strict=True):
+            result = next(answers) if chain else bytes(8)
+            if result or not found or timing.limit == math.inf:
+                found.append(self._duration(connection.number("d", result)))
+        return found
 
-    def _order(self, timing: Timing, then: Callable[[bytes], None]) -> None:
+    def _recorded(self, timing: Timing) -> tuple[Handle | None, int]:
+        """A chain, unless there is nothing to run, and how often to repeat it."""
         launchers: Sequence[Any] = timing.launchers
         runs = [[launcher.step for launcher in launchers] for _ in timing.turns]
         if not (runs and launchers):
-            then(bytes(8))
-            return
+            return None, 0
         repeats = len(runs) if all(steps == runs[0] for steps in runs) else 1
-        chain = record(self.connection, runs[: len(runs) // repeats])
-        self.connection.send(Command.TIME, chain.id, repeats, timing.runs, timing.limit, then=then)
+        return record(self.connection, runs[: len(runs) // repeats]), repeats
 
     def stopwatch(self, work: Callable[[], object], calls: int = 1) -> float:
         """By the agent's clock, and without the host's share, since the agent has all of the work before it begins."""

@@ -54,6 +54,13 @@ class AgentLauncher(Launcher):
         self._recordings = Recordings(connection)
         self.step = Step(b"", None)
 
+    @property
+    def is_proven(self) -> bool:
+        return self._launch.local in self._program.launched
+
+    def prove(self) -> None:
+        self._program.launched.add(self._launch.local)
+
     def enqueue(self, events: Sequence[Any] | None) -> None:
         self._recordings.replay([self])
 
@@ -122,7 +129,11 @@ class Recordings:
         return self._chains[key]
 
     def replay(self, launchers: Sequence[AgentLauncher]) -> None:
+        """A kernel's first launch waits for the driver's answer, so that a refusal reaches whoever chose the kernel."""
         self._connection.send(Command.REPLAY, self.of([launcher.step for launcher in launchers]).id)
+        if not all(launcher.is_proven for launcher in launchers) and self._connection.confirm():
+            for launcher in launchers:
+                launcher.prove()
 
 
 def record(connection: Connection, runs: Sequence[Sequence[Step]]) -> Handle:

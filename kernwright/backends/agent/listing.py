@@ -51,7 +51,7 @@ class Agent:
             self.notes.append(f"{api}: {error}")
 
 
-def reopen(address: Address) -> Device:
+def reopen(address: Address) -> AgentDevice:
     connection, target = _reach(address)
     return AgentDevice(target, address, lambda: connection)
 

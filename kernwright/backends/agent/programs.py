@@ -43,6 +43,8 @@ class Program:
         self, connection: Connection, target: Target, launch: Launch, stored: Stored, refused: Callable[[], None]
     ) -> None:
         self.handle, self.spirv = Handle(connection), stored.spirv
+        #: The local sizes with which the driver has been seen to launch it.
+        self.launched: set[tuple[int, ...] | None] = set()
         self.interface = _interface(target, launch, self.spirv) if self.spirv else None
         subgroup_size = target.info.subgroup_size * bool(self.interface and self.interface.uses_subgroups)
         offsets = sum(argument.kind == "offset" for argument in launch.arguments)

@@ -101,6 +101,8 @@ class TunedLayer:
             self._tell(trial)
 
     def note(self, config: Config, plan_hash: str, measured: Measurement, seconds: float | None) -> Trial:
+        """Ends a trial that was in flight."""
+        self.in_flight -= 1
         device, samples = self.variants.device, tuple(self._scale * own for own in measured.samples)
         trial = Trial(
             *(self.problem.config_id, device.key, device.driver, config, plan_hash, measured.status),

@@ -2,7 +2,7 @@
 
 import time
 
-from kernwright.backends.device import Device
+from kernwright.backends.device import Device, LinkLostError
 from kernwright.core.errors import DeviceError, UnsupportedError
 from kernwright.graph.building import Loaded, build_missing
 from kernwright.graph.choices import choices_of
@@ -26,6 +26,8 @@ def faster_layout(network: Network, usual: Loaded, device: Device, budget: Budge
         if other is None or not _is_built_by(deadline, other, device):
             return own
         times = race(usual, Loaded.on(device, other), device, min(_RACE_SECONDS, deadline - time.monotonic()))
+    except LinkLostError:
+        raise
     except (UnsupportedError, DeviceError):  # There is no room for both.
         return own
     return other if times.first > _SMALLEST_WIN * times.second else own

@@ -29,11 +29,7 @@ def race(first: Loaded, second: Loaded, device: Device, seconds: float) -> Race:
     arrays += [device.allocate(own.spec) for own in outputs]
 
     def sample(network: Loaded, runs: int) -> float:
-        began = time.perf_counter()
-        for _ in range(runs):
-            network.executor.run(arrays)
-        device.finish()
-        return (time.perf_counter() - began) / runs
+        return device.stopwatch(lambda: network.executor.run(arrays), runs)
 
     runs = min(math.ceil(_SAMPLE_SECONDS / min(sample(first, 1), sample(second, 1))), _MOST_RUNS)
     rounds: list[list[float]] = []

@@ -1,5 +1,6 @@
 """The search of all of a network's layers, in rounds: workers check candidates, and then the network times them."""
 
+import functools
 import math
 import statistics
 import time
@@ -17,6 +18,7 @@ from kernwright.graph.passes.blocks import blocks_of, steps_to_tune, with_blocks
 from kernwright.graph.passes.lowering import Schedule
 from kernwright.graph.tuning.contest import Contest
 from kernwright.graph.tuning.layer import Contender, TunedLayer
+from kernwright.graph.tuning.lifeline import Lifeline
 from kernwright.graph.tuning.planner import Planner
 from kernwright.graph.tuning.workbench import Workbench
 from kernwright.runtime.choice import choose
@@ -61,7 +63,7 @@ class NetworkSearch:
         self._latencies: list[float] = []
         self._timing_seconds = 0.0
 
-    def run(self, budget: Budget, show: Progress) -> None:
+    def run(self, budget: Budget, lifeline: Lifeline, show: Progress) -> None:
         length = min(max((budget.seconds or math.inf) / _ROUNDS, _SHORTEST_ROUND), _LONGEST_ROUND)
         while self._unread and budget.seconds_left > 0:
             self._resume(self._unread.pop())
@@ -70,7 +72,7 @@ class NetworkSearch:
                 had_news = bool(self._unlisted)
                 checked = self._round(checkers, budget, length, show)
                 began = time.monotonic()
-                self._judge(checked, began + budget.seconds_left)
+                lifeline.run(functools.partial(self._judge, checked, began + budget.seconds_left))
                 if budget.seconds_left < self._latency or not (checked or had_news or checkers.is_busy):
                     break
                 self._planner.refresh()
@@ -101,7 +103,9 @@ class NetworkSearch:
                 self._unlisted.pop().list_options(self._database)
             elif not checkers.is_busy:
                 break
-            checked += checkers.collect(0 if self._unlisted and now < last_start else min(end - now, 0.25))
+            for result in checkers.collect(0 if self._unlisted and now < last_start else min(end - now, 0.25)):
+                self._receive(result)
+                checked.append(result)
             show(self._share_done(budget), f"{sum(len(own.trials) for own in self.layers.values())} trials")
         return checked
 
@@ -122,26 +126,43 @@ class NetworkSearch:
             layer.in_flight += 1
             checkers.start(slot, Job(layer.problem, config, self._device.info))
 
-    def _judge(self, results: Sequence[Checked], deadline: float) -> None:
-        """Times what was found right, and stores every trial."""
-        entries: _Entries = []
+    def _receive(self, result: Checked) -> None:
+        """A trial that has failed is finished, and is stored before anything can interrupt the round."""
+        self._note_costs(self.layers[result.job.problem], result)
+        if result.outcome.status != "ok":
+            self._database.add_all(self._device.info, [self._failure(result)])
+
+    def _failure(self, result: Checked) -> tuple[Problem, Trial, None]:
+        layer, outcome = self.layers[result.job.problem], result.outcome
+        plan_hash = result.plan.hash if result.plan else refusal_hash(Exception(outcome.reason))
+        return layer.problem, layer.note(result.job.config, plan_hash, outcome, None), None
+
+    def _judge(self, results: Sequence[Checked], deadline: float, device: Device) -> None:
+        """Times what was found right, and stores those trials. It notes none before the device's last answer."""
+        if device is not self._bench.device:
+            self._move_to(device)
         passed: dict[Problem, list[Contender]] = defaultdict(list)
+        refused: list[Checked] = []
         for result in results:
-            layer, config = self.layers[result.job.problem], result.job.config
-            self._note_costs(layer, result)
-            outcome = result.outcome
-            if outcome.status == "ok" and result.plan:
+            layer = self.layers[result.job.problem]
+            if result.outcome.status == "ok" and result.plan:
                 try:
-                    passed[layer.problem].append(self._contender(layer, result, result.plan))
-                    continue
+                    contender = self._contender(layer, result, result.plan)
                 except RefusedError as error:
-                    outcome = Measurement("launch_failed", reason=str(error))
-            plan_hash = result.plan.hash if result.plan else refusal_hash(Exception(outcome.reason))
-            entries.append((layer.problem, layer.note(config, plan_hash, outcome, None), None))
-        self._database.add_all(self._device.info, entries + self._timed(passed, deadline))
+                    refused.append(result._replace(outcome=Measurement("launch_failed", reason=str(error))))
+                else:
+                    passed[layer.problem].append(contender)
+        self._database.add_all(device.info, [*self._timed(passed, deadline), *map(self._failure, refused)])
+
+    def _move_to(self, device: Device) -> None:
+        self._bench.set_up(device)
+        for problem, layer in self.layers.items():
+            for own in filter(None, {layer.first, layer.best}):
+                own.executor = self._bench.load(problem, own.plan, own.binaries)
+            if layer.best:
+                self._bench.install(problem, layer.best.executor, layer.best.binaries)
 
     def _note_costs(self, layer: TunedLayer, result: Checked) -> None:
-        layer.in_flight -= 1
         layer.load_seconds = max(layer.load_seconds, result.load_seconds)
         if not layer.first or result.job.config != layer.first.config:  # That one was compiled before.
             layer.job_seconds = statistics.fmean([layer.job_seconds or result.seconds, result.seconds])

@@ -1,11 +1,12 @@
 """Tuning one network: its layout, its layers, and last the whole of it against what it was before."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from kernwright.backends.device import Device
+from kernwright.backends.device import Device, LinkLostError
 from kernwright.core.errors import DatabaseError, TuningError
 from kernwright.core.problem import Problem
 from kernwright.graph.building import Loaded
@@ -15,6 +16,7 @@ from kernwright.graph.passes.layouts import remembered
 from kernwright.graph.passes.lowering import Schedule
 from kernwright.graph.tuning.layer import Contender, TunedLayer
 from kernwright.graph.tuning.layouts import faster_layout
+from kernwright.graph.tuning.lifeline import Lifeline
 from kernwright.graph.tuning.race import Race, race
 from kernwright.graph.tuning.search import NetworkSearch
 from kernwright.store.database import Database
@@ -51,35 +53,44 @@ def tune_networks(
     networks: Sequence[Network], device: Device, budget: Budget, seed: int, retune: bool
 ) -> Iterator[TunedNetwork]:
     """They share the budget's seconds evenly, and those count from when all of them have been loaded."""
-    loaded = [Loaded.on(device, remembered(network.schedules, device.info)) for network in networks]
-    whole = Budget(budget.trials, budget.seconds)
-    for position, network in enumerate(networks):
-        own = whole.share(1 / (len(networks) - position))
-        yield _Session(network, loaded.pop(0), device, own).run(seed, retune)
+    with contextlib.closing(Lifeline(device)) as lifeline:
+        try:
+            loaded = [lifeline.run(functools.partial(_as_now_tuned, network)) for network in networks]
+            whole = Budget(budget.trials, budget.seconds)
+            for position, network in enumerate(networks):
+                own = whole.share(1 / (len(networks) - position))
+                yield _Session(network, loaded.pop(0), lifeline, own).run(seed, retune)
+        except LinkLostError as error:
+            raise error.ending_tuning() from None
+
+
+def _as_now_tuned(network: Network, device: Device) -> Loaded:
+    return Loaded.on(device, remembered(network.schedules, device.info))
 
 
 class _Session:
-    def __init__(self, network: Network, before: Loaded, device: Device, budget: Budget) -> None:
-        self._network, self._before, self._device, self._budget = network, before, device, budget
-        self._database = Database.of(device.info)
+    def __init__(self, network: Network, before: Loaded, lifeline: Lifeline, budget: Budget) -> None:
+        self._network, self._before, self._lifeline, self._budget = network, before, lifeline, budget
+        self._info, self._database = lifeline.info, Database.of(lifeline.info)
 
     def run(self, seed: int, retune: bool) -> TunedNetwork:
-        schedule = faster_layout(self._network, self._before, self._device, self._budget)
-        search = NetworkSearch(schedule, self._device, seed, retune)
+        lifeline = self._lifeline
+        schedule = lifeline.run(lambda own: faster_layout(self._network, self._before.moved_to(own), own, self._budget))
+        search = lifeline.run(lambda own: NetworkSearch(schedule, own, seed, retune))
         layers = list(search.layers.values())
         custom = self._tune_custom(layers, seed, retune)
         with self._database.reading() as tables:
-            found = (tables.record(layer.problem.config_id, self._device.info.key) for layer in layers)
+            found = (tables.record(layer.problem.config_id, self._info.key) for layer in layers)
             self._earlier = {own.config_id: (own, tables.build(own)) for own in found if own}
         racing = max(_FEWEST_RACE_RUNS * _total_seconds(layers), min(_RACE_SECONDS, self._budget.seconds_left / 50))
         try:
             with progress_bar("Tuning") as show:
-                search.run(self._budget.share(1, spare=1.5 * search.load_seconds + racing), show)
+                search.run(self._budget.share(1, spare=1.5 * search.load_seconds + racing), lifeline, show)
         except BaseException:
             with contextlib.suppress(DatabaseError):
                 self._store(_winners(layers, 1), layers, final=False)
             raise
-        winners, times = self._settle(layers)
+        winners, times = lifeline.run(functools.partial(self._settle, layers))
         outcomes = {layer.problem: layer.outcome(winners.get(layer)) for layer in layers} | custom
         undone = sum(
             winners.get(layer) is not best for layer, best in _winners(layers, 1).items() if best is not layer.first
@@ -92,15 +103,15 @@ class _Session:
         if not custom:
             return {}
         budget = self._budget.share(max(_total_seconds(custom) / _total_seconds(layers), _LEAST_CUSTOM_SHARE))
-        with LocalRunner(self._device) as runner:
+        with LocalRunner(self._lifeline.device) as runner:
             return dict(tune_workload([layer.problem for layer in custom], runner, budget, seed, retune))
 
-    def _settle(self, layers: Sequence[TunedLayer]) -> tuple[_Winners, Race]:
+    def _settle(self, layers: Sequence[TunedLayer], device: Device) -> tuple[_Winners, Race]:
         """Stores the most winners with which the whole network is no slower than it was."""
-        before, device, times = self._before, self._device, None
+        before, times = self._before.moved_to(device), None
         for winners in (_winners(layers, 1), _winners(layers, _CLEAR_GAIN), _winners(layers, math.inf), {}):
             self._store(winners, layers)
-            after = Loaded.on(device, remembered(self._network.schedules, device.info))
+            after = _as_now_tuned(self._network, device)
             unchanged = after.program.plan.hash == before.program.plan.hash
             if times is None or not unchanged:
                 times = race(before, after, device, min(_RACE_SECONDS, self._budget.seconds_left / 2))
@@ -111,7 +122,7 @@ class _Session:
 
     def _store(self, winners: _Winners, layers: Sequence[TunedLayer], final: bool = True) -> None:
         """The other layers get back the records that they had, unless those have just been found wrong."""
-        info = self._device.info
+        info = self._info
         with self._database.writing() as tables:
             for layer in (own for own in layers if own not in winners and own.problem.op.built_in):
                 if present := tables.record(layer.problem.config_id, info.key):

@@ -26,19 +26,23 @@ _LONGEST_WHOLE_RUN = 0.05
 
 class Workbench:
     def __init__(self, device: Device, steps: Sequence[Step]) -> None:
-        self._device, self._steps = device, steps
-        self._memory = _memory(device, steps)
+        self._steps = steps
         #: A problem is timed at its first step.
         self._stands = {step.problem: step for step in reversed(steps)}
-        self._running: dict[Step, Executor] = {}
         self._seconds: dict[Problem, float] = {}
+        self.set_up(device)
+
+    def set_up(self, device: Device) -> None:
+        """Afterwards no variant is loaded."""
+        self.device, self._memory = device, _memory(device, self._steps)
+        self._running: dict[Step, Executor] = {}
 
     def load(self, problem: Problem, plan: Plan, binaries: Binaries, step: Step | None = None) -> Executor:
         """Packs the layer's weights and runs it once, and leaves the executor bound."""
         places = (step or self._stands[problem]).places
         own = [places[buffer.name] for buffer in plan.with_role("input", "output")]
-        executor = Executor(self._device, plan, binaries)
-        executor.run([self._device.view(self._memory[place.storage], place.spec, place.start) for place in own])
+        executor = Executor(self.device, plan, binaries)
+        executor.run([self.device.view(self._memory[place.storage], place.spec, place.start) for place in own])
         return executor
 
     def install(self, problem: Problem, executor: Executor, binaries: Binaries) -> None:
@@ -58,8 +62,7 @@ class Workbench:
             for step in self._steps
             if step in executors and (whole or step in timed)
         }
-        self._device.finish()
-        totals = dict(zip(runs, Executor.seconds_in_turn(self._device, list(runs.values())), strict=True))
+        totals = dict(zip(runs, Executor.seconds_in_turn(self.device, list(runs.values())), strict=True))
         return {step.problem: max(totals[step] / runs[step][1], 1e-9) for step in runs if step in timed}
 
     def expect(self, seconds: Mapping[Problem, float]) -> None:

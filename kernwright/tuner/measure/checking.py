@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from kernwright.backends.device import Device
+from kernwright.backends.device import Device, LinkLostError
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
@@ -51,6 +51,7 @@ class Checkers:
     def __init__(self, device: Device) -> None:
         self.slots = [Slot(Worker(device.address)) for _ in range(usual_width(device.info, device.remote_cores))]
         self._room = (device.info.memory or _ASSUMED_MEMORY) // (3 * len(self.slots))
+        self._is_remote = bool(device.address.agent)
         self._threads = ThreadPoolExecutor(len(self.slots))
         self._flights: dict[Future[Checked], Slot] = {}
 
@@ -67,8 +68,13 @@ class Checkers:
         self._flights[self._threads.submit(self._check, slot, job)] = slot
 
     def collect(self, timeout: float) -> list[Checked]:
-        """Waits at most this long for a job to end. Raises TuningError if a worker cannot open the device."""
-        finished = wait(self._flights, max(timeout, 0), FIRST_COMPLETED).done
+        """Waits at most this long for a job to end.
+
+        Raises TuningError if a worker cannot open the device, and LinkLostError if no agent can be reached, but only
+        once the results that there are have been collected.
+        """
+        done = wait(self._flights, max(timeout, 0), FIRST_COMPLETED).done
+        finished = {future for future in done if not future.exception()} or done
         for future in finished:
             del self._flights[future]
         return [future.result() for future in finished]
@@ -84,6 +90,16 @@ class Checkers:
             slot.worker.wait()
 
     def _check(self, slot: Slot, job: Job) -> Checked:
+        """No config is blamed for a broken link. The job runs again if a new agent answers."""
+        try:
+            checked = self._attempt(slot, job)
+        except LinkLostError:
+            checked = self._attempt(slot, job)
+        if self._is_remote and checked.outcome.status in ("timeout", "crashed"):
+            slot.worker.confirm_link()  # One that has gone silent looks like a kernel that hangs.
+        return checked
+
+    def _attempt(self, slot: Slot, job: Job) -> Checked:
         process, problem = slot.worker.process(), job.problem
         began = loaded = time.monotonic()
         plan, binaries = None, dict[str, bytes]()

@@ -3,7 +3,7 @@
 It passes only runs that are right. The host has the last word on the others, and says what is wrong with them.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -33,11 +33,13 @@ class RemoteScreen:
             lows = guarded.twin(low).whole
             self._checks[guarded] = Bounded(guarded.whole, lows, lows if high is low else guarded.twin(high).whole)
 
-    def passes(self, buffers: Iterable[Guarded]) -> bool:
+    def passes(self, run: Callable[[], None], buffers: Iterable[Guarded]) -> bool:
         """A tensor with bounds is compared whole, with its canaries and its gaps. Of the others, the canaries are."""
         unbounded = (guarded for guarded in buffers if guarded not in self._checks)
         canaries = [Bounded(part, pattern, pattern) for guarded in unbounded for part, pattern in guarded.canaries()]
-        return self._device.all_within([*self._checks.values(), *canaries])
+        with self._device.connection.together():
+            run()
+            return self._device.all_within([*self._checks.values(), *canaries])
 
 
 def bounds_of(answer: Answer) -> tuple[HostArray, HostArray]:

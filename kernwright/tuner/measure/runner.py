@@ -214,9 +214,7 @@ class LocalRunner(Runner):
                 worker.confirm_link()
         except LinkLostError as error:
             _go_on_unless(abandoned)
-            raise LinkLostError(
-                f"{error}\nThe finished trials are kept, and the same command goes on from them."
-            ) from None
+            raise error.ending_tuning() from None
 
     def _build(self, plan: Plan) -> Measurement | None:
         """None if the timing worker has what it needs."""

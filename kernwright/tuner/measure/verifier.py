@@ -1,5 +1,6 @@
 """Decides whether a plan gives the right answer, and touches nothing else."""
 
+import functools
 import math
 
 import numpy as np
@@ -54,8 +55,10 @@ class Verifier:
             guarded.poison()
         for output in self._outputs:
             output.poison()
-        executor.run(self.arrays)
-        if self._remote_screen and self._remote_screen.passes([*self.tensors, *own.values()]):
+        run = functools.partial(executor.run, self.arrays)
+        if not self._remote_screen:
+            run()
+        elif self._remote_screen.passes(run, [*self.tensors, *own.values()]):
             return None
         self.device.finish()
         fault = (

@@ -85,9 +85,10 @@ def use(device, plan):
 
 
 def outcomes(said, path, attempt, count):
+    """What is damaged differs between machines, so it goes on past the count while only one outcome has come."""
     rng, count = seeded(count)
     seen = Counter()
-    for _ in range(count):
+    while seen.total() < (count if len(seen) == 2 else count + 500):
         path.write_bytes(rng.choice([damaged, with_damaged_results, with_damaged_results])(said, rng))
         try:
             attempt()
@@ -109,7 +110,7 @@ def test_fuzzed_descriptions(api, agent, tmp_path, monkeypatch):
     monkeypatch.setattr("kernwright.backends.agent.target._builds", lambda *_: False)
     command = recording(agent, path := tmp_path / "said")
     assert Agent(command).devices_of(api)
-    assert outcomes(path.read_bytes(), path, lambda: Agent(command).devices_of(api), 20) == {"result", "error"}
+    assert outcomes(path.read_bytes(), path, lambda: Agent(command).devices_of(api), 10) == {"result", "error"}
 
 
 def test_fuzzed_results(agent, tmp_path):
