@@ -56,6 +56,13 @@ def with_texture(space: Space, device: DeviceInfo, operands: Sequence[View]) -> 
     return _with_knob(space, "texture", values, None, lambda config: config["vector_width"] == TEXEL)
 
 
+def with_rolling(space: Space, device: DeviceInfo) -> Space:
+    """Adds `rolled`: the innermost loop stays a loop. It is the default where unrolled code is believed to spill."""
+    rolled = not device.beliefs.unrolls
+    either = _with_knob(space, "rolled", [1], 1 if rolled else None, lambda config: True)
+    return replace(either, doubt=lambda config: space.doubt(config) + 0.5 * (("rolled" in config) != rolled))
+
+
 def as_configured(view: View, config: Config, name: str = "") -> View:
     """An operand as the config reads it. `name` is the operand's own, if the view is of a copy."""
     return replace(view, half="half" in config, texture=config.get("texture") in (name or view.name, _BOTH))

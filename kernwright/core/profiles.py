@@ -24,6 +24,8 @@ class Profile(NamedTuple):
     fast_local_memory: bool
     #: Whether sub-group operations are used without having been tried.
     trusts_subgroups: bool
+    #: Whether long unrolled code is safe. Other compilers move all of its loads to the top, and then spill.
+    unrolls: bool
     #: The operations for each core that one submission may hold and stay well within a watchdog's time.
     submission_work: float
 
@@ -34,17 +36,17 @@ CORE_ITEMS = 1024
 PROFILES = {
     profile.name: profile
     for profile in (
-        Profile("mali", r"mali|immortalis|^arm\b", 16, 32, 512, 7, False, True, 5e9),
-        Profile("adreno", r"adreno|qualcomm", 64, 32, 3072, 2, True, False, 5e9),
-        Profile("powervr", r"powervr|imagination", 32, 32, 1024, 2, True, False, 5e9),
-        Profile("videocore", r"v3d|videocore|broadcom", 16, 16, 256, 2, False, False, 1e9),
-        Profile("intel", r"intel", 16, 32, 128, 24, True, True, 2e10),
-        Profile("amd", r"\bamd\b|advanced micro|radeon|gfx\d", 64, 64, 1024, 32, True, True, 2e10),
-        Profile("apple", r"apple", 32, 64, 1024, 8, True, True, 2e10),
-        Profile("nvidia", r"nvidia|geforce|tegra", 32, 128, 1024, 16, True, True, 5e10),
+        Profile("mali", r"mali|immortalis|^arm\b", 16, 32, 512, 7, False, True, False, 5e9),
+        Profile("adreno", r"adreno|qualcomm", 64, 32, 3072, 2, True, False, False, 5e9),
+        Profile("powervr", r"powervr|imagination", 32, 32, 1024, 2, True, False, False, 5e9),
+        Profile("videocore", r"v3d|videocore|broadcom", 16, 16, 256, 2, False, False, False, 1e9),
+        Profile("intel", r"intel", 16, 32, 128, 24, True, True, False, 2e10),
+        Profile("amd", r"\bamd\b|advanced micro|radeon|gfx\d", 64, 64, 1024, 32, True, True, False, 2e10),
+        Profile("apple", r"apple", 32, 64, 1024, 8, True, True, False, 2e10),
+        Profile("nvidia", r"nvidia|geforce|tegra", 32, 128, 1024, 16, True, True, True, 5e10),
         # Its figures are for a CPU that runs shaders. OpenCL describes a CPU's vectors and registers itself.
-        Profile("cpu", r"llvmpipe|softpipe|swiftshader|basic render", 8, 64, 1024, 4, False, True, math.inf),
-        Profile("unknown", r"", 32, 32, 1024, 16, True, False, 5e9),
+        Profile("cpu", r"llvmpipe|softpipe|swiftshader|basic render", 8, 64, 1024, 4, False, True, True, math.inf),
+        Profile("unknown", r"", 32, 32, 1024, 16, True, False, False, 5e9),
     )
 }
 

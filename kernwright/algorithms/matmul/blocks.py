@@ -26,6 +26,8 @@ WARP = 32
 _WARP_ROWS, _WARP_COLUMNS = 4, 8
 _FLAT_DEPTH = "flat_depth"
 _SPILL_COST = 16
+#: The lines of the blocks that one pass of a rolled loop multiplies.
+_ROLLED_LINES = 2
 
 
 @dataclass(frozen=True)
@@ -216,8 +218,10 @@ class LocalBlocks(Method):
             "splits": split_counts(product, 64),
         }
         found = by_cost(space, cost, slack=1.35)
-        found = found and replace(found, unlikely=knobs.slow_local_memory(device))
-        if not (found and product.allows_half and features.fits_local_memory(device, F16)) or self._pipelined:
+        if found is None or self._pipelined:
+            return found and replace(found, unlikely=knobs.slow_local_memory(device) or not device.beliefs.unrolls)
+        found = features.with_rolling(replace(found, unlikely=knobs.slow_local_memory(device)), device)
+        if not (product.allows_half and features.fits_local_memory(device, F16)):
             return found
         # The sums of a step take half as many registers again.
         return features.with_half(found, device, product.epilogue, lambda own: own["rows"] * own["columns"] <= 96)
@@ -236,6 +240,7 @@ class LocalBlocks(Method):
                 "blocking": blocking,
                 "scalar": "half" if "half" in config else "uint" if part.dot else "float",
                 "pipelined": self._pipelined,
+                "unrolled": _ROLLED_LINES if "rolled" in config else depth,
                 "warp": {"rows": _WARP_ROWS, "columns": _WARP_COLUMNS, "size": WARP},
                 "blocks": {name: _local_block(name, feed, stages) for name, feed in (("left", left), ("right", right))},
             }

@@ -140,3 +140,12 @@ def test_what_failed_its_check_is_not_chosen():
     Verdict((), tuple(("depthwise_conv2d", "float32", name) for name in names)).save(GPU)
     with pytest.raises(UnsupportedError, match="failed `kernwright check`"):
         chosen(kernwright.describe(ops.depthwise_conv2d, TensorSpec((4096, 8, 16, 16)), TensorSpec((8, 1, 3, 3))))
+
+
+def test_loops_stay_rolled_where_unrolled_code_would_spill():
+    large = kernwright.describe(ops.gemm, TensorSpec((1024, 1024)), TensorSpec((1024, 1024)))
+    amd, nvidia = (Variants(large, replace(GPU, profile=name)) for name in ("amd", "nvidia"))
+    assert ("rolled" in amd.default, "rolled" in nvidia.default) == (True, False)
+    unrolled = {knob: value for knob, value in amd.default.items() if knob != "rolled"}
+    rolled_source, unrolled_source = (amd.plan(own).launches[0].source for own in (amd.default, unrolled))
+    assert len(rolled_source) < len(unrolled_source) / 2
