@@ -23,6 +23,8 @@ from kernwright.graph.onnx_import.reductions import positions
 _ENTRY_BY_ENTRY = (
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Slice", "Expand"),
     *("Gather", "GatherND", "GatherElements", "ArgMax", "ArgMin", "OneHot", "ConstantOfShape"),
+    *(f"{domain}{op}Linear" for domain in ("", "com.microsoft.") for op in ("Quantize", "Dequantize")),
+    *(f"com.microsoft.QLinear{op}" for op in ("Add", "Mul", "Where", "Concat", "Sigmoid", "LeakyRelu")),
 )
 _ON_SHAPES = ("Identity", "Cast", "Gather", "Slice", "Concat", "Squeeze", "Unsqueeze", "Reshape")
 _RESHAPES = ("Reshape", "Flatten")

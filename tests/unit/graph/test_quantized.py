@@ -111,3 +111,16 @@ def test_a_depth_that_could_overflow_is_refused():
     )
     with pytest.raises(KernwrightError, match="overflow int32"):
         planned(model, {"x": np.zeros((1, 40000), "u1")})
+
+
+def test_a_length_that_depends_on_the_data_passes_through_quantized_nodes():
+    text = """(float[9] x) => (float[?] y) {
+        positive = Greater(x, zero)
+        kept = Compress<axis = 0>(x, positive)
+        q = QuantizeLinear(kept, step, point)
+        square = com.microsoft.QLinearMul(q, step, point, q, step, point, step, point)
+        y = DequantizeLinear(square, step, point)
+    }"""
+    model = float_model(text, zero=np.float32(0), step=np.float32(0.03), point=np.uint8(7))
+    inputs = input_of(model)
+    assert_agree(interpret(model, inputs), plain_onnxruntime(model, inputs))
