@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from kernwright.tuner.session import Session
 from tests.commands import STRICT_C, call, run
 
 APIS = ("opencl", "vulkan", "gles")
@@ -87,3 +88,15 @@ class Cable:
         for number, own in itertools.product([signal.SIGSTOP, how], agents):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(own, number)
+
+
+def after_two_trials(monkeypatch, action):
+    note, noted = Session._note, itertools.count(1)
+
+    def noting(*given):
+        trial = note(*given)
+        if next(noted) == 2:
+            action()
+        return trial
+
+    monkeypatch.setattr(Session, "_note", noting)

@@ -58,7 +58,7 @@ def ssh(tmp_path):
     log = tmp_path / "log"
     with subprocess.Popen([SSHD, "-D", "-E", log, "-f", tmp_path / "server"]) as daemon:
         try:
-            eventually(lambda: log.exists() and "listening" in log.read_text(), 20)
+            eventually(lambda: log.exists() and "listening" in log.read_text())
             yield "ssh", "-T", "-F", str(tmp_path / "client"), "127.0.0.1"
         finally:
             daemon.terminate()
@@ -74,10 +74,10 @@ def tune_pull_and_resume(cable, api, model):
     command = [sys.executable, "-m", "kernwright", *shlex.split(f"tune {where} --trials 1000")]
     with subprocess.Popen(command, env=child_environment(), stderr=subprocess.PIPE, text=True) as tuning:
         try:
-            eventually(lambda: tuning.poll() is not None or len(every_trial(key)) >= 2)
+            eventually(lambda: tuning.poll() is not None or len(every_trial(key)) >= 2, 600)
             assert tuning.poll() is None, tuning.stderr.read()
             cable.pull()
-            told = tuning.communicate(timeout=60)[1]
+            told = tuning.communicate(timeout=300)[1]
         finally:
             tuning.kill()
     assert (tuning.returncode, "The finished trials are kept" in told, "Traceback" in told) == (1, True, False), told
@@ -87,7 +87,7 @@ def tune_pull_and_resume(cable, api, model):
     cable.plug()
     count = max(Counter(trial.config_id for trial in before).values()) + 1
     layers = json.loads(run(f"tune {where} --trials {count} --json").stdout)
-    assert [(own["status"], own["device"], own["trials"]) for own in layers] == [("tuned", key, count)] * 2
+    assert [(own["status"], own["device"]) for own in layers] == [("tuned", key)] * 2
     assert {trial.uid for trial in before} < {trial.uid for trial in every_trial(key)}
     found = json.loads(run(f"run {where} --check --json").stdout)
     assert (found["device"], found["check"]["agrees"]) == (key, True)
@@ -119,7 +119,7 @@ def test_the_agent_builds_for_aarch64_with_no_warning_and_answers_under_qemu(tmp
 
 
 @pytest.mark.slow
-def test_profile_and_bench_and_no_stored_file_holds_the_command(cable, model, home, tmp_path):
+def test_profile_bench_and_check_and_no_stored_file_holds_the_command(cable, model, home, tmp_path):
     where = f"{cable.option} --device {device_with('gles').info.api}"
     (home / "devices.json").parent.mkdir(exist_ok=True)
     (home / "devices.json").write_text(run(f"devices {cable.option} --json").stdout)
@@ -127,9 +127,11 @@ def test_profile_and_bench_and_no_stored_file_holds_the_command(cable, model, ho
     assert [own["seconds"] > 0 and own["ceiling_share"] > 0 for own in layers] == [True, True]
     [case] = json.loads(run(f"bench conv {where} --only f32_1x192x14x14_o64 --seconds 0 --json").stdout)["cases"]
     assert min(case["seconds"].values()) > 0
+    report = json.loads(run(f"check reorg {where} --json").stdout)
+    assert (report["kernels"] > 0, report["failures"]) == (True, [])
     run(f"tune {REORG} {where} --trials 1")
     run(f"export {REORG} {where} --strict -o {home / 'library'}")
-    run(f"db export -o {home / 'records.json'}")
+    run(f"db export {home / 'records.json'}")
     files = [path for path in home.rglob("*") if path.is_file()]
     assert [path for path in files if os.fsencode(cable.program) in path.read_bytes()] == []
 

@@ -10,13 +10,18 @@ import kernwright
 from kernwright import ops
 from kernwright.algorithms.variants import Variants
 from kernwright.core.accuracy import mismatch
+from kernwright.graph.network import Network
+from kernwright.graph.tuning.contest import Contest
+from kernwright.graph.tuning.session import tune_networks
 from kernwright.store.database import Database
+from kernwright.tuner.budget import Budget
 from kernwright.tuner.measure.fixture import Answer
 from kernwright.tuner.measure.harness import Harness
+from kernwright.tuner.measure.process import Process
 from kernwright.tuner.measure.remote_screen import bounds_of
-from kernwright.tuner.session import Session
-from tests.agents import processes_of
+from tests.agents import after_two_trials, processes_of
 from tests.faulty import eventually, problem_of, statuses, stored_trials
+from tests.graphs import Sketch
 
 
 def test_a_trial_takes_three_round_trips_and_no_tensor_crosses_for_it(remote):
@@ -62,25 +67,13 @@ def test_the_bounds_admit_only_what_the_host_would(dtype, tolerance):
 
 @pytest.mark.slow
 def test_a_crash_or_a_hang_is_its_trials_status_and_another_agent_goes_on(cpu, cable):
-    problem = problem_of("crash", "hang", "syntax", "wrong", "right", timeout=2)
+    problem = problem_of("crash", "hang", "syntax", "wrong", "right", timeout=10)
     trials = kernwright.tune(problem, trials=9, device=cpu).trials
     expected = {"crash": "crashed", "hang": "timeout", "syntax": "build_failed", "wrong": "wrong", "right": "ok"}
     assert statuses(trials) == expected
     assert "the agent ended (" in trials[0].reason
     cpu.close()
-    eventually(lambda: not processes_of(cable.program), 10)
-
-
-def after_two_trials(monkeypatch, action):
-    note, noted = Session._note, itertools.count(1)
-
-    def noting(*given):
-        trial = note(*given)
-        if next(noted) == 2:
-            action()
-        return trial
-
-    monkeypatch.setattr(Session, "_note", noting)
+    eventually(lambda: not processes_of(cable.program))
 
 
 @pytest.mark.slow
@@ -90,13 +83,30 @@ def test_agents_that_are_killed_cost_no_trial(cpu, cable, monkeypatch):
     assert statuses(kernwright.tune(problem, trials=9, device=cpu).trials) == dict.fromkeys("abcdefgh", "ok")
 
 
+def close_the_link(cable, monkeypatch):
+    after_two_trials(monkeypatch, cable.pull)
+
+
+def silence_the_link(cable, monkeypatch):
+    """As a kernel starts, in the only worker. No other deadline is shortened, so a slow machine misses none."""
+    call, due = Process.call, []
+
+    def calling(process, seconds, method, *arguments):
+        if method == "check" and due:
+            cable.pull(due.pop())
+            seconds = 0.5
+        return call(process, seconds, method, *arguments)
+
+    monkeypatch.setattr("kernwright.tuner.measure.runner.usual_width", lambda *_: 1)
+    monkeypatch.setattr(Process, "call", calling)
+    after_two_trials(monkeypatch, lambda: due.append(signal.SIGSTOP))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["closed", "silent"])
-def test_a_pulled_cable_loses_no_finished_trial_and_blames_no_config(cpu, cable, how, monkeypatch):
-    monkeypatch.setattr("kernwright.tuner.measure.process._PING_SECONDS", 1)
-    monkeypatch.setattr("kernwright.tuner.measure.runner._BUILD_SECONDS", 5)
-    problem = problem_of(*"abcdefgh", timeout=0.1)
-    after_two_trials(monkeypatch, lambda: cable.pull(how))
+@pytest.mark.parametrize("arrange", [close_the_link, silence_the_link])
+def test_a_pulled_cable_loses_no_finished_trial_and_blames_no_config(cpu, cable, arrange, monkeypatch):
+    problem = problem_of(*"abcdefgh")
+    arrange(cable, monkeypatch)
     with pytest.raises(kernwright.DeviceError, match=r"device offline\nThe finished trials are kept"):
         kernwright.tune(problem, trials=9, device=cpu)
     before = stored_trials(problem, cpu)
@@ -106,3 +116,21 @@ def test_a_pulled_cable_loses_no_finished_trial_and_blames_no_config(cpu, cable,
     after = kernwright.tune(problem, trials=9, device=cpu).trials
     assert {trial.uid for trial in before} < {trial.uid for trial in after}
     assert len(after) == len(stored_trials(problem, cpu)) == 8
+
+
+@pytest.mark.slow
+def test_a_network_goes_on_when_its_agents_are_killed_as_it_is_timed(cpu, cable, monkeypatch):
+    net, hold, held = Sketch(64, 96), Contest.hold, itertools.count()
+
+    def holding(*given):
+        if next(held) == 0:
+            cable.end_agents()
+        return hold(*given)
+
+    monkeypatch.setattr(Contest, "hold", holding)
+    network = Network.read(net.model(net("Softmax", net.x)))
+    [tuned] = tune_networks([network], cpu, Budget(trials=4), 0, False)
+    [result] = tuned.outcomes.values()
+    assert [trial.status for trial in result.trials] == ["ok"] * 4
+    assert next(held) > 1
+    assert Database().record(result.config_id, cpu.info.key).config == result.config

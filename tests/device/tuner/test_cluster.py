@@ -1,9 +1,6 @@
-"""A cluster of real worker processes, on loopback."""
+"""Tuning on a cluster, whose workers come and go."""
 
-import contextlib
 import signal
-import subprocess
-import sys
 import threading
 import time
 
@@ -12,52 +9,12 @@ import pytest
 
 import kernwright
 from kernwright import ops
-from kernwright.backends.discovery import child_environment
 from kernwright.store.database import Database
-from kernwright.tuner.budget import Budget
 from kernwright.tuner.cluster import client, remote
+from tests.clusters import cluster_at
 from tests.faulty import eventually, problem_of, statuses, stored_trials, workers_in
 
-distributed = pytest.importorskip("distributed")
-
-# Workers on one machine can pose as other hosts, devices or versions.
-WORKER = """
-import asyncio, dataclasses, socket, sys
-import distributed, kernwright
-address, host, name, version = sys.argv[1:]
-socket.gethostname = lambda: host
-kernwright.__version__ = version or kernwright.__version__
-if name:
-    from kernwright.tuner.cluster import remote
-    survey = remote.survey
-    def posing(*given):
-        offer = survey(*given)
-        return offer._replace(info=dataclasses.replace(offer.info, name=name))
-    remote.survey = posing
-async def main():
-    async with distributed.Worker(address, host="127.0.0.1", nthreads=2, dashboard_address="127.0.0.1:0") as worker:
-        await worker.finished()
-asyncio.run(main())
-"""
-
-
-class Cluster:
-    def __init__(self, local, stack, home):
-        self.address, self.home, self._local, self._stack = local.scheduler_address, home, local, stack
-
-    def add(self, *workers):
-        """Each is (host, device name, version)."""
-        environment = {**child_environment(), "KERNWRIGHT_HOME": str(self.home)}
-        started = []
-        for worker in workers:
-            command = [sys.executable, "-c", WORKER, self.address, *worker]
-            started.append(self._stack.enter_context(subprocess.Popen(command, env=environment)))
-            self._stack.callback(started[-1].kill)
-        eventually(lambda: len(self._local.scheduler.workers) == len(workers))
-        return started
-
-    def tune(self, problems, device=None, **budget):
-        return list(client.tune_on_cluster(problems, self.address, device, Budget(**budget)))
+pytest.importorskip("distributed")
 
 
 @pytest.fixture
@@ -66,12 +23,8 @@ def empty(cpu, home, tmp_path, monkeypatch):
     remote.mkdir()
     (remote / "cache").symlink_to(home / "cache")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    settings = {"n_workers": 0, "host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
-    with (
-        distributed.LocalCluster(**settings, scheduler_kwargs={"dashboard": False}) as local,
-        contextlib.ExitStack() as stack,
-    ):
-        yield Cluster(local, stack, remote)
+    with cluster_at(remote) as cluster:
+        yield cluster
 
 
 @pytest.fixture
