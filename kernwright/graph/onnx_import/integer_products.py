@@ -79,7 +79,7 @@ def _product(
         return None
     scales = (build.reshape(own.scale, [own.scale.map.size]) for own in (left, right))
     scale = build.map(lambda a, b: a * b, *scales, dtype=F32)
-    whole = bias and _whole_bias(build, bias, scale, weights.shape[axis])
+    whole = bias and _whole_bias(build, bias, scale, weights.shape[axis], depth)
     total = sums(left.values, right.values, whole, left.zero, right.zero)
     y = dequantize(build, Quantized(total, build.reshape(scale, (*scale.shape, *after))), x.dtype)
     return (
@@ -96,14 +96,15 @@ def _has_integer_form(x: Quantized, weights: Quantized, depth: int, axis: int) -
     return x.is_per_tensor and per_channel and depth <= longest
 
 
-def _whole_bias(build: Builder, bias: Value, scale: Value, channels: int) -> Value | None:
-    """The int32 that a bias was dequantized from, if that was by the scale of the sums."""
+def _whole_bias(build: Builder, bias: Value, scale: Value, channels: int, depth: int) -> Value | None:
+    """The int32 that a bias was dequantized from, if that was by the scale of the sums and it leaves room for them."""
     source = source_of(build, bias)
     if not source or source.values.dtype != S32 or bias.shape[-1:] != (channels,) or bias.map.size != channels:
         return None
-    if not all(own.is_constant for own in (scale, *filter(None, source[1:]))) or (
-        source.zero and source.zero.data.any()
-    ):
+    if not all(own.is_constant for own in (scale, *filter(None, source))) or (source.zero and source.zero.data.any()):
+        return None
+    # onnxruntime gives a channel whose weights are nearly zero a bias at the very end of int32.
+    if np.abs(source.values.data.astype(np.int64)).max(initial=0) + depth * 255**2 >= 2**31:
         return None
     fits = np.allclose(source.scale.data.reshape(-1), scale.data, rtol=1e-6, atol=0)
     return build.reshape(source.values, [channels]) if fits else None
