@@ -1,9 +1,9 @@
 """Compares a model's outputs and layers with onnxruntime's."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,11 +56,13 @@ def named_outputs(model: Model, inputs: Mapping[str, HostArray]) -> dict[str, Ho
 def check(model: Model, path: Path, inputs: Mapping[str, HostArray]) -> Verdict:
     names = {tensor.name for layer in model._loaded.program.layers for tensor in layer.step.results}
     quantized, tolerance = _is_quantized(model), tolerance_of(model)
-    expected = reference(path, inputs, names | set(model.outputs), optimized=not quantized)
+    expected = reference(path, inputs, names | set(model.outputs))
+    # Ties that were rounded the other way multiply from layer to layer, so each starts from onnxruntime's values.
+    results = layer_results(model, inputs, expected if quantized else None)
     # Indices within may differ on a near tie without harm, and a length that depends on the data is padded here.
     layers = [
         (layer.step.name, error_of(got, expected[tensor.name]))
-        for layer, tensor, got in layer_results(model, inputs)
+        for layer, tensor, got in results
         if tensor.name in expected and got.size == expected[tensor.name].size
         if got.dtype.kind == "f" or (quantized and got.dtype in QUANTIZED and got.size > 1)
     ]
@@ -68,9 +70,7 @@ def check(model: Model, path: Path, inputs: Mapping[str, HostArray]) -> Verdict:
     return Verdict(tolerance, errors, next((layer for layer in layers if layer[1] > tolerance), None))
 
 
-def reference(
-    path: Path, inputs: Mapping[str, HostArray], inner: Collection[str] = (), optimized: bool = True
-) -> dict[str, HostArray]:
+def reference(path: Path, inputs: Mapping[str, HostArray], inner: Collection[str] = ()) -> dict[str, HostArray]:
     """onnxruntime's values of the outputs, and of those `inner` tensors that the model has."""
     if find_spec("onnxruntime") is None:
         raise KernwrightError("checking a model needs onnxruntime: pip install onnxruntime")
@@ -79,11 +79,12 @@ def reference(
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    if not optimized:
-        # The integer kernels that it would put in place of a model's own nodes saturate on some processors.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         proto = onnx.load(path, format="protobuf")
+        if any("quantize" in node.op_type.lower() for node in proto.graph.node):
+            # The kernels that it would put in place of these round float inputs to 8 bits, or saturate.
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        _ask_for_full_accuracy(proto.graph.node)
         made = {name for node in proto.graph.node for name in node.output if name and name in inner}
         more = sorted(made - {output.name for output in proto.graph.output})
         proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in more)
@@ -92,6 +93,13 @@ def reference(
     except Exception as error:  # Its errors have no base class of their own.
         raise KernwrightError(f"onnxruntime cannot run {path}: {error}") from None
     return {output.name: value for output, value in zip(session.get_outputs(), values, strict=True)}
+
+
+def _ask_for_full_accuracy(nodes: Iterable[Any]) -> None:
+    """A MatMulNBits may allow its input to be rounded to 8 bits, which onnxruntime then does and we do not."""
+    for attribute in (own for node in nodes if node.op_type == "MatMulNBits" for own in node.attribute):
+        if attribute.name == "accuracy_level":
+            attribute.i = 0
 
 
 def error_of(got: HostArray, expected: HostArray) -> float:

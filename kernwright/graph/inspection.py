@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from kernwright.backends.device import Device
 from kernwright.core.dtypes import HostArray
 from kernwright.graph.building import Loaded
@@ -21,14 +23,24 @@ def layer_seconds(model: Model, inputs: Mapping[str, Any]) -> list[tuple[Layer, 
         return [(layer, _seconds(executor.part(layer.launches), model.device)) for layer in program.layers]
 
 
-def layer_results(model: Model, inputs: Mapping[str, Any]) -> Iterator[tuple[Layer, Tensor, HostArray]]:
-    """The tensors that each layer computes, read before their memory is used again."""
+def layer_results(
+    model: Model, inputs: Mapping[str, Any], replacements: Mapping[str, HostArray] | None = None
+) -> Iterator[tuple[Layer, Tensor, HostArray]]:
+    """The tensors that each layer computes, read before their memory is used again.
+
+    Later layers read `replacements` in place of the tensors of those names, where the sizes are the same.
+    """
     with _bound(model, inputs) as ((program, executor), buffers):
         for layer in program.layers:
             executor.part(layer.launches)()
             for tensor, place in layer.step.results.items():
-                memory = model.device.view(buffers[program.holders[place.storage]], place.storage.spec, 0).get()
+                storage = model.device.view(buffers[program.holders[place.storage]], place.storage.spec, 0)
+                memory = storage.get()
                 yield layer, tensor, place.map.take(memory.reshape(-1)).reshape(tensor.shape)
+                if replacements and tensor.name in replacements and replacements[tensor.name].size == tensor.size:
+                    changed = memory.copy()
+                    changed.put(place.map.take(np.arange(memory.size)), replacements[tensor.name])
+                    storage.set(changed)
 
 
 @contextmanager

@@ -6,9 +6,10 @@ import pytest
 import kernwright
 from kernwright import ops
 from kernwright.graph.checking import check
+from kernwright.graph.inspection import layer_results
 from tests.back_ends import device_with
 from tests.networks import assert_agree
-from tests.quantized_models import FORMS, plain_onnxruntime, quantized_form
+from tests.quantized_models import FORMS, float_model, plain_onnxruntime, quantized_form
 
 
 @pytest.fixture(params=["opencl", "gles", "vulkan"])
@@ -67,3 +68,12 @@ def test_models(device, form, tmp_path):
     model = kernwright.load_onnx(path, device=device)
     assert_agree(model.run(inputs), plain_onnxruntime(path, inputs), 2e-2)
     assert check(model, path, inputs).agrees
+
+
+def test_a_layer_can_start_from_given_values(device):
+    model = float_model(
+        "(float[2, 4] x) => (float[2, 4] y) { a = MatMul(x, w) y = MatMul(a, w) }", w=np.eye(4, dtype="f4")
+    )
+    given = np.arange(8, dtype="f4").reshape(2, 4)
+    results = layer_results(kernwright.load_onnx(model, device=device), {"x": -given}, {"a": given})
+    assert [got.tolist() for _, _, got in results] == [(-given).tolist(), given.tolist()]

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, helper
 from onnxruntime.quantization import quantize_dynamic
 
 from kernwright.core.errors import KernwrightError
-from tests.networks import assert_agree, interpret, kernels_of, planned
+from kernwright.graph.checking import reference
+from tests.networks import assert_agree, interpret, kernels_of, planned, saved
 from tests.quantized_models import (
     FORMS,
     blocked_model,
@@ -124,3 +125,34 @@ def test_a_length_that_depends_on_the_data_passes_through_quantized_nodes():
     model = float_model(text, zero=np.float32(0), step=np.float32(0.03), point=np.uint8(7))
     inputs = input_of(model)
     assert_agree(interpret(model, inputs), plain_onnxruntime(model, inputs))
+
+
+def test_a_bias_at_the_end_of_int32_does_not_wrap_around():
+    text = """(uint8[1, 64] x) => (float[1, 2] y) {
+        a = DequantizeLinear(x, step)
+        b = DequantizeLinear(w, step)
+        c = DequantizeLinear(bias, step)
+        y = Gemm(a, b, c)
+    }"""
+    weights, bias = np.tile(np.int8([127, -127]), (64, 1)), np.int32([2**31 - 9, 9 - 2**31])
+    model, inputs = float_model(text, step=np.float32(1), w=weights, bias=bias), {"x": np.full((1, 64), 255, "u1")}
+    assert_agree(interpret(model, inputs), [np.float32(inputs["x"] @ weights.astype(int) + bias)], 1e-6)
+    assert "integer_gemm" in kernels_of(model, inputs)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = com.microsoft.MatMulNBits<K = 32, N = 8, block_size = 32, accuracy_level = 4>(x, bytes, s)",
+        "w = DequantizeLinear<axis = 0, block_size = 32>(halves, s) y = MatMul(x, w)",
+    ],
+)
+def test_the_reference_does_not_round_the_input_of_packed_weights(nodes, tmp_path):
+    constants = {
+        "bytes": np.full((8, 1, 16), 0x99, "u1"),
+        "halves": np.ones((32, 8), helper.tensor_dtype_to_np_dtype(TensorProto.INT4)),
+        "s": np.ones(8 if "NBits" in nodes else (1, 8), "f4"),
+    }
+    model = float_model(f"(float[2, 32] x) => (float[2, 8] y) {{ {nodes} }}", **constants)
+    inputs = input_of(model)
+    assert_agree([reference(saved(model, tmp_path), inputs)["y"]], [inputs["x"] @ np.ones((32, 8), "f4")], 1e-5)
