@@ -157,7 +157,7 @@ def _check_fields(verdict: Verdict) -> _Row:
 
 
 def _disagreement(verdict: Verdict) -> str:
-    name, error = verdict.first_layer or max(verdict.errors.items(), key=lambda entry: entry[1])
+    name, error = verdict.first_layer or max(verdict.wrong_outputs.items(), key=lambda entry: entry[1])
     what = "the first layer that differs from onnxruntime is" if verdict.first_layer else "onnxruntime differs in"
     text = f"{what} {name!r}, by {error:.2g} of its range; the limit is {verdict.tolerance:g}"
     if verdict.first_layer and verdict.in_halves:

@@ -15,7 +15,7 @@ from kernwright.graph.passes.quantization import is_quantized
 
 # As shares of a tensor's range. Rounding to f16 after every layer adds up over a network.
 _TOLERANCE, _HALF_TOLERANCE = 1e-4, 2e-2
-# A near tie that is rounded the other way moves a value by a whole step, and that moves more of them in the next layer.
+# A near tie that is rounded the other way moves a value by a whole step, and a fused layer may round several times.
 _QUANTIZED_TOLERANCE = 5e-2
 
 
@@ -25,14 +25,21 @@ class Verdict(NamedTuple):
     errors: dict[str, float]
     #: The name and the error of the first layer beyond the tolerance.
     first_layer: tuple[str, float] | None
+    #: Outputs that were judged as layers. Over a whole run they may drift further, since rounded ties multiply.
+    drifting: Collection[str] = ()
 
     @property
     def in_halves(self) -> bool:
         return self.tolerance == _HALF_TOLERANCE
 
     @property
+    def wrong_outputs(self) -> dict[str, float]:
+        beyond = ((name, error) for name, error in self.errors.items() if error > self.tolerance)
+        return {name: error for name, error in beyond if name not in self.drifting or error == np.inf}
+
+    @property
     def agrees(self) -> bool:
-        return self.first_layer is None and all(error <= self.tolerance for error in self.errors.values())
+        return self.first_layer is None and not self.wrong_outputs
 
 
 def tolerance_of(model: Model) -> float:
@@ -61,13 +68,14 @@ def check(model: Model, path: Path, inputs: Mapping[str, HostArray]) -> Verdict:
     results = layer_results(model, inputs, expected if quantized else None)
     # Indices within may differ on a near tie without harm, and a length that depends on the data is padded here.
     layers = [
-        (layer.step.name, error_of(got, expected[tensor.name]))
+        (tensor.name, layer.step.name, error_of(got, expected[tensor.name]))
         for layer, tensor, got in results
         if tensor.name in expected and got.size == expected[tensor.name].size
         if got.dtype.kind == "f" or (quantized and got.dtype in QUANTIZED and got.size > 1)
     ]
     errors = {name: error_of(got, expected[name]) for name, got in named_outputs(model, inputs).items()}
-    return Verdict(tolerance, errors, next((layer for layer in layers if layer[1] > tolerance), None))
+    first = next(((layer, error) for _, layer, error in layers if error > tolerance), None)
+    return Verdict(tolerance, errors, first, {name for name, *_ in layers if quantized and name in errors})
 
 
 def reference(path: Path, inputs: Mapping[str, HostArray], inner: Collection[str] = ()) -> dict[str, HostArray]:

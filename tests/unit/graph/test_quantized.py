@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 from onnxruntime.quantization import quantize_dynamic
 
 from kernwright.core.errors import KernwrightError
-from kernwright.graph.checking import reference
+from kernwright.graph.checking import Verdict, reference
 from tests.networks import assert_agree, interpret, kernels_of, planned, saved
 from tests.quantized_models import (
     FORMS,
@@ -156,3 +156,9 @@ def test_the_reference_does_not_round_the_input_of_packed_weights(nodes, tmp_pat
     model = float_model(f"(float[2, 32] x) => (float[2, 8] y) {{ {nodes} }}", **constants)
     inputs = input_of(model)
     assert_agree([reference(saved(model, tmp_path), inputs)["y"]], [inputs["x"] @ np.ones((32, 8), "f4")], 1e-5)
+
+
+def test_only_an_output_that_passed_as_a_layer_may_drift():
+    verdict = Verdict(5e-2, {"drifts": 0.1, "unjudged": 0.1, "not a number": np.inf}, None, {"drifts", "not a number"})
+    assert list(verdict.wrong_outputs) == ["unjudged", "not a number"]
+    assert verdict._replace(errors={"drifts": 0.1}).agrees
