@@ -111,7 +111,10 @@ class Movement:
     def _guess(self, device: DeviceInfo, block: int) -> Config:
         length, size = self.axes[self.inner], self.target.itemsize
         if not knobs.lockstep(device):
-            return {"vector_width": 16, "run": length if length <= 64 else 32, "repeat": 1}
+            # Hundreds of guarded loads in one tile compile slowly, and rusticl on llvmpipe then drops the stores.
+            fills = math.prod(self.source.extents.values()) < math.prod([*self.axes.values(), *self.blocks.values()])
+            longest = 64 // block if fills and block > 4 else 64
+            return {"vector_width": 16, "run": length if length <= longest else min(32, longest), "repeat": 1}
         run = self.aligned_run()
         vectors = math.prod(self.axes.values()) // run
         repeat = knobs.affordable(device, max(1, 32 // (run * block * size)), vectors)

@@ -18,7 +18,7 @@ typedef struct {
     void *id, *context, *queue;
     int owns_context, out_of_order;
     uint64_t local_memory;
-    /* NVIDIA gives 256 as the limit of kernels that run well in larger groups. */
+    /* NVIDIA gives 256 as the limit of kernels that run well in larger groups, and rusticl 22 gives 32. */
     int understates_groups;
 } opencl_device;
 
@@ -293,7 +293,8 @@ static kw_status describe(opencl_device *self)
     char vendor[KW_TEXT_BYTES];
     KW_TRY(get_identity(self->base.error, &self->cl, self->id, &self->base.identity));
     KW_TRY(get_text(self->base.error, &self->cl, self->id, CL_DEVICE_VENDOR, vendor));
-    self->understates_groups = strstr(vendor, "NVIDIA") != NULL;
+    const int is_old_rusticl = strstr(vendor, "Mesa") && !strncmp(self->base.identity.driver, "22.", 3);
+    self->understates_groups = is_old_rusticl || strstr(vendor, "NVIDIA");
     return CL(GetDeviceInfo, self->id, CL_DEVICE_LOCAL_MEM_SIZE, sizeof self->local_memory, &self->local_memory, NULL);
 }
 

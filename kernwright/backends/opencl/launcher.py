@@ -27,8 +27,12 @@ def driver_enqueue() -> Any:
 
 
 def _is_underrated(device: cl.Device) -> bool:
-    """NVIDIA's driver answers 256 for kernels that run in larger groups, and refuses the others at launch."""
-    return "cl_nv_compiler_options" in device.extensions
+    """NVIDIA's driver answers 256 for kernels that run in larger groups, and refuses the others at launch.
+
+    rusticl 22 answers 32 for every kernel.
+    """
+    is_old_rusticl = device.platform.name == "rusticl" and device.driver_version.startswith("22.")
+    return is_old_rusticl or "cl_nv_compiler_options" in device.extensions
 
 
 class KernelLauncher(Launcher):

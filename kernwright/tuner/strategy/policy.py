@@ -20,7 +20,8 @@ _FAMILY_TRIES = 3
 _PERIOD = 10
 _WALK_TURNS = (3, 7)
 _FAMILY_TURN = 5
-_PARZEN_TURNS = (9,)
+# Optuna's proposals earn little (docs/search.md), so they get one turn in two periods.
+_PARZEN_PERIOD = 2 * _PERIOD
 # These bound the cost of a step, whatever the size of the space and of the history.
 _MODEL_RESULTS = 128
 _MODEL_PENDING = 64
@@ -120,7 +121,7 @@ class Search:
 
     def _nominate(self, measured: Indices) -> Indices:
         turn = self._turn % _PERIOD
-        if turn in _PARZEN_TURNS:
+        if self._turn % _PARZEN_PERIOD == _PARZEN_PERIOD - 1:
             return self._near_parzen_proposal(measured)
         # Even turns only, so that a space of many families cannot use up the budget on first tries.
         if turn % 2 == 0 or turn == _FAMILY_TURN:
