@@ -19,6 +19,8 @@ from kernwright.store.binaries import Binaries, binary_key
 
 #: OpenCL aligns a buffer for its widest type, sixteen 8-byte lanes.
 BUFFER_ALIGNMENT = 128
+#: How the name of PoCL's driver begins.
+POCL = "Portable Computing Language"
 FORKED = (
     "this process was forked after its parent had found a device, and a driver does not survive that; "
     'start processes with multiprocessing.get_context("spawn"), or fork before the first use of Kernwright'

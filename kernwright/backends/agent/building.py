@@ -22,7 +22,10 @@ class Builder:
         self._connection, self._target = connection, target
         self._programs: dict[str, Program] = {}
 
-    def launchers(self, device: Device, plan: Plan, binaries: Binaries | None) -> list[AgentLauncher]:
+    def launchers(
+        self, device: Device, plan: Plan, binaries: Binaries | None, fetch: bool = True
+    ) -> list[AgentLauncher]:
+        """Without `fetch`, what is stored only says that the kernel builds."""
         if self._target.info.api != "opencl":
             for launch in plan.launches:
                 group_counts(launch, self._target.info)
@@ -33,7 +36,7 @@ class Builder:
             programs = self._programs | self._started({key: by_key[key] for key in new.values()}, stored, binaries)
             unstored = {key: launch for key, launch in by_key.items() if stored[key] is None}
             if binaries is not None:
-                self._store(device, plan, unstored, programs, binaries)
+                self._store(device, plan, unstored, programs, binaries, fetch)
             elif untried := [launch for launch in unstored.values() if launch.code in new]:
                 for launch in untried:
                     self._try(device, plan, launch, programs[launch.code], run=False)
@@ -61,12 +64,15 @@ class Builder:
         launches: Mapping[str, Launch],
         programs: Mapping[str, Program],
         binaries: Binaries,
+        fetch: bool,
     ) -> None:
-        fetched: dict[str, bytes] = {}
+        fetched = dict.fromkeys(launches, b"")
         for key, launch in launches.items():
             program = programs[launch.code]
             self._try(device, plan, launch, program, run=self._compiles_at_launch(launch))
-            self._connection.send(Command.BINARY, program.handle.id, then=functools.partial(fetched.__setitem__, key))
+            if fetch:
+                keep = functools.partial(fetched.__setitem__, key)
+                self._connection.send(Command.BINARY, program.handle.id, then=keep)
         if launches:
             self._connection.wait()
         for key, binary in fetched.items():

@@ -12,7 +12,7 @@ from kernwright.backends.agent.launches import Chain, record
 from kernwright.backends.agent.memory import AgentBuffer, Array, Memory
 from kernwright.backends.agent.target import Target
 from kernwright.backends.agent.wire import Command
-from kernwright.backends.device import Address, DeviceArray, Launcher
+from kernwright.backends.device import POCL, Address, DeviceArray, Launcher
 from kernwright.backends.shader_device import ShaderDevice
 from kernwright.core.digest import digest
 from kernwright.core.plan import Launch, Plan
@@ -94,6 +94,10 @@ class AgentDevice(ShaderDevice):
 
     def launchers(self, plan: Plan, binaries: Binaries | None) -> list[Launcher]:
         return [*self._opened.builder.launchers(self, plan, binaries)]
+
+    def warm(self, plan: Plan, binaries: Binaries) -> None:
+        """To give a binary PoCL compiles a kernel once more. Its own cache, on the agent's machine, spares that."""
+        self._opened.builder.launchers(self, plan, binaries, fetch=not self.info.driver.startswith(POCL))
 
     def chain(self, launchers: Sequence[Launcher], fixed: Collection[Launcher] = ()) -> Callable[[], None]:
         return Chain(self.connection, launchers, fixed)

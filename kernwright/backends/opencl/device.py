@@ -16,6 +16,7 @@ import pyopencl.tools
 from kernwright.backends.device import (
     BUFFER_ALIGNMENT,
     FORKED,
+    POCL,
     Address,
     Device,
     DeviceArray,
@@ -35,7 +36,6 @@ from kernwright.store.binaries import Binaries
 Array = pyopencl.array.Array
 
 _PROGRAMS_KEPT = 256
-_POCL = "Portable Computing Language"
 #: Ends the key of a note that the driver's own cache has the kernel. A build that takes longer shows that it had not.
 _WARM, _CACHED_BUILD_SECONDS = "-warm", 0.12
 _COMPLETE = cl.command_execution_status.COMPLETE
@@ -243,7 +243,7 @@ class OpenCLDevice(Device):
 
     def warm(self, plan: Plan, binaries: Binaries) -> None:
         """To give a binary PoCL compiles a kernel once more, for any local size. Its own cache on disk spares that."""
-        if not self.info.driver.startswith(_POCL) or os.environ.get("POCL_KERNEL_CACHE") == "0":
+        if not self.info.driver.startswith(POCL) or os.environ.get("POCL_KERNEL_CACHE") == "0":
             return super().warm(plan, binaries)
         missing = [launch for launch in plan.launches if not self.is_warm(launch, binaries)]
         for launch in missing:
