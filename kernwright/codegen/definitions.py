@@ -51,14 +51,31 @@ def _may_be_nan(x: Expr) -> bool:
     return x.function != CONSTANT or math.isnan(x.value)
 
 
+def _lifted(x: Expr) -> tuple[Expr, Expr]:
+    """x times a power of two that makes a subnormal number normal, and the exponent of that power.
+
+    A shader's logarithm reads the exponent's bits, and is far off for a subnormal number.
+    """
+    subnormal = x < 2.0**-126
+    return x * select(subnormal, 2.0**24, 1), select(subnormal, 24.0, 0.0)
+
+
+def _log(x: Expr) -> Expr:
+    normal, shift = _lifted(x)
+    return raw("log", normal) - shift * math.log(2)
+
+
 def _power(a: Expr, b: Expr) -> Expr:
     base = abs(a)
-    at_ends = apply("exp", b * select(base < 1, -math.inf, math.inf))
-    size = select(equal(base, 0) | equal(base, math.inf), at_ends, raw("pow", base, b))
+    normal, shift = _lifted(base)
+    within = raw("pow", normal, b) * select(shift > 0, raw("exp2", -shift * b), 1)
+    at_an_end = equal(base, 0) | equal(base, math.inf)
+    size = select(at_an_end, apply("exp", b * select(base < 1, -math.inf, math.inf)), within)
     size = select(equal(b, 0) | equal(a, 1) | (equal(base, 1) & equal(abs(b), math.inf)), 1, size)
     whole, odd = equal(apply("floor", b), b), equal(b - 2 * apply("floor", 0.5 * b), 1)
-    of_negative = select(whole | equal(base, math.inf), select(odd, -size, size), math.nan)
-    return select(apply("isnan", a) & ~equal(b, 0), a, select(a < 0, of_negative, size))
+    of_negative = select(whole | at_an_end, select(odd, -size, size), math.nan)
+    negative = (a < 0) | (1 / a < 0)  # The second test finds -0.
+    return select(apply("isnan", a) & ~equal(b, 0), a, select(negative, of_negative, size))
 
 
 def _tanh(x: Expr) -> Expr:
@@ -104,6 +121,8 @@ def _sine(x: Expr, quarter_turns: float) -> Expr:
     count = apply("round", x * (1 / math.pi) + quarter_turns / 2)
     turns = count - quarter_turns / 2
     rest = x - turns * 3.140625 - turns * 9.67502593994140625e-4 - turns * 1.509957990978376e-7
+    # Far beyond 1e5 the products are no longer exact. The result is then imprecise, but must stay between -1 and 1.
+    rest = apply("clamp", rest, -2.0, 2.0)
     size = rest * _polynomial(rest * rest, *((-1) ** order / math.factorial(2 * order + 1) for order in range(7)))
     return select(equal(2 * apply("floor", 0.5 * count), count), size, -size)
 
@@ -175,6 +194,7 @@ OF_FLOATS: dict[str, Definition] = {
     "fmod": _float_remainder,
     "mod": _modulo,
     "pow": _power,
+    "log": _log,
     "expm1": _expm1,
     "log1p": lambda x: select(abs(x) < 0.5, _twice_atanh(x / (2 + x)), apply("log", 1 + x)),
     "sin": lambda x: _sine(x, 0),

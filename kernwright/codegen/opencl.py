@@ -24,7 +24,10 @@ class OpenCL(Dialect):
     built_in_item = "get_global_id(0)"
     infinity = "INFINITY"
     nan = "NAN"
-    precise_functions = ("fmod", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
+    precise_functions = (
+        *("fmod", "log", "sin", "cos", "tan", "asin", "acos", "atan"),
+        *("sinh", "cosh", "asinh", "acosh", "atanh"),
+    )
 
     @property
     def _unaligned(self) -> bool:

@@ -61,3 +61,15 @@ def test_softmaxes_over_an_empty_axis(device):
     x = np.empty((2, 0), "f4")
     results = run_nodes(device, x, lambda net, x: [net(op, x) for op in ("LogSoftmax", "Softmax", "Hardmax")])
     assert [y.shape for y in (*results, ops.softmax(x, device=device))] == [(2, 0)] * 4
+
+
+def test_powers_and_logarithms_of_the_smallest_numbers(device):
+    a, b = floats(1e-40, 1e-38, -1e-40, -0.0, -0.0, -0.0, -INF), floats(-0.75, -1, -1, -3, -2, -0.5, 0.5)
+    powers = ops.elementwise(a, b, function="pow", device=device)
+    np.testing.assert_allclose(powers, [1e30, 1e38, -INF, -INF, INF, INF, INF], 1e-4)
+    np.testing.assert_allclose(ops.elementwise(a[:2], function="log", device=device), [-92.10341, -87.49823], 1e-6)
+
+
+def test_sines_of_huge_angles_stay_in_range(device):
+    results = run_nodes(device, floats(1e9, -1e20, 3e38), lambda net, x: [net("Sin", x), net("Cos", x)])
+    assert np.abs(results).max() <= 1.000001
