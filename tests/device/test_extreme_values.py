@@ -73,3 +73,12 @@ def test_powers_and_logarithms_of_the_smallest_numbers(device):
 def test_sines_of_huge_angles_stay_in_range(device):
     results = run_nodes(device, floats(1e9, -1e20, 3e38), lambda net, x: [net("Sin", x), net("Cos", x)])
     assert np.abs(results).max() <= 1.000001
+
+
+@pytest.mark.parametrize(("step", "expected"), [("stride", [0, 0, 0, 0, 18, 0, 0, 0, 0]), ("dilation", [2] * 9)])
+def test_padding_that_would_not_fit_in_memory(device, step, expected):
+    tensors = {"x": np.ones((1, 2, 3, 3), "f4"), "weights": np.ones((1, 2, 3, 3), "f4")}
+    settings = {"padding": 10**6, step: 10**6}
+    assert ops.conv2d(**tensors, **settings, device=device).ravel().tolist() == expected
+    problem = kernwright.describe(ops.conv2d, **tensors, **settings)
+    assert problem.op.reference(problem, tensors).ravel().tolist() == expected

@@ -1,6 +1,7 @@
 """Plans of several launches: the copies that come before a product, and the sum that comes after a split one."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -115,7 +116,11 @@ class Steps:
         if all(first[name] >= 0 and last[name] < axis.extent for name, axis in view.axes.items()):
             return operand
         order = sorted(view.axes, key=lambda name: -abs(view.axes[name].stride))
-        copy = self.temporary(f"{view.name}_padded", {name: last[name] - first[name] + 1 for name in order}, view.dtype)
+        extents = {name: last[name] - first[name] + 1 for name in order}
+        batches, m, _, k = product.sizes
+        if math.prod(extents.values()) > 4 * max(batches * m * k, math.prod(view.extents.values())):
+            return operand  # A long stride or dilation steps over most of the zeros, which might not fit in memory.
+        copy = self.temporary(f"{view.name}_padded", extents, view.dtype)
 
         def shifted(at: Point, sign: int = 1) -> Point:
             return {name: at[name] + sign * first[name] for name in order}
