@@ -18,7 +18,7 @@ from kernwright.core.records import Record, Trial
 from kernwright.store import entries
 from kernwright.store.binaries import binary_key
 from kernwright.store.entries import Build, StoredCeilings, StoredDevice, StoredProblem
-from kernwright.store.home import database_path
+from kernwright.store.home import database_path, sqlite_uri
 
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"KWRT")
@@ -271,7 +271,7 @@ class Database:
 
     @contextlib.contextmanager
     def _connection(self, mode: str) -> Iterator[sqlite3.Connection]:
-        address = f"{self.path.as_uri()}?mode={mode}"
+        address = f"{sqlite_uri(self.path)}?mode={mode}"
         try:
             with contextlib.closing(sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)) as opened:
                 opened.row_factory = sqlite3.Row
