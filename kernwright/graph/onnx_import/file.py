@@ -40,15 +40,15 @@ def read_model(source: Any, outputs: Any = None, custom: Collection[str] = ()) -
         raise UnsupportedError(f"{name} has sparse weights, which are not supported")
     wanted = None if outputs is None else _checked_outputs(outputs, proto.graph)
     try:
-        return _model(_Origin(name, path and path.parent, opset), _inlined(proto, custom).graph, set(), wanted)
+        return _model(_Origin(name, path, opset), _inlined(proto, custom).graph, set(), wanted)
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{name} cannot be read: {error}") from None
 
 
 class _Origin(NamedTuple):
     name: str
-    #: Where weights in files of their own are. A model in memory has none.
-    folder: Path | None
+    #: Weights in files of their own are found from it. A model in memory has none.
+    path: Path | None
     opset: int
 
 
@@ -120,9 +120,9 @@ def _model(origin: _Origin, graph: Any, outer: set[str], wanted: tuple[str, ...]
     given = {*stored, *(entry.name for entry in inputs)}
     nodes = _needed(list(graph.node), outputs, given, outer)
     scope = outer | given | {text(name) for node in nodes for name in node.output}
-    steps = tuple(_step(node, origin.folder, lambda inner: _model(origin, inner, scope)) for node in nodes)
+    steps = tuple(_step(node, origin.path, lambda inner: _model(origin, inner, scope)) for node in nodes)
     used = {*outputs, *(name for node in nodes for name in (*map(text, node.input), *_captured(node)))}
-    weights = {name: read_tensor(tensor, origin.folder) for name, tensor in stored.items() if name in used}
+    weights = {name: read_tensor(tensor, origin.path) for name, tensor in stored.items() if name in used}
     return OnnxGraph(origin.name, origin.opset, inputs, outputs, weights, steps)
 
 
@@ -174,20 +174,20 @@ def _captured(node: Any) -> Iterator[str]:
         )
 
 
-def _step(node: Any, folder: Path | None, subgraph: Callable[[Any], OnnxGraph]) -> OnnxNode:
+def _step(node: Any, path: Path | None, subgraph: Callable[[Any], OnnxGraph]) -> OnnxNode:
     op = text(node.op_type) if node.domain in _OWN_DOMAINS else f"{text(node.domain)}.{text(node.op_type)}"
     inputs, outputs = tuple(map(text, node.input)), tuple(map(text, node.output))
-    attributes = {text(attribute.name): _attribute(attribute, folder, subgraph) for attribute in node.attribute}
+    attributes = {text(attribute.name): _attribute(attribute, path, subgraph) for attribute in node.attribute}
     return OnnxNode(text(node.name) or next(filter(None, outputs)), op, inputs, outputs, attributes)
 
 
-def _attribute(attribute: Any, folder: Path | None, subgraph: Callable[[Any], OnnxGraph]) -> Any:
+def _attribute(attribute: Any, path: Path | None, subgraph: Callable[[Any], OnnxGraph]) -> Any:
     if attribute.ref_attr_name:
         raise InvalidArgumentError(f"the attribute {attribute.name!r} has no value")
     kind = attribute.AttributeType.Name(attribute.type).lower()
     value = getattr(attribute, _FIELDS.get(kind, kind), None)
     if kind == "tensor":
-        return read_tensor(value, folder)
+        return read_tensor(value, path)
     if kind == "graph":
         return subgraph(value)
     if kind.endswith("s"):

@@ -33,15 +33,16 @@ def element_type(code: int) -> DType:
     return dtype
 
 
-def read_tensor(tensor: Any, folder: Path | None) -> HostArray:
+def read_tensor(tensor: Any, model: Path | None) -> HostArray:
+    """`model` is the path of the model's file, if it has one."""
     dtype = element_type(tensor.data_type)
     if min(tensor.dims, default=0) < 0:
         raise invalid(f"the shape of the weights {tensor.name!r}", tuple(tensor.dims), "no negative extent")
     if tensor.data_location == tensor.EXTERNAL:
-        if folder is None:
+        if model is None:
             raise InvalidArgumentError(f"the weights {tensor.name!r} are in a file of their own; give the model's path")
         # A copy, since the model would hold on to every byte that was put into its own tensor.
-        data = _external_bytes(tensor, math.prod(tensor.dims) * dtype.itemsize, folder)
+        data = _external_bytes(tensor, math.prod(tensor.dims) * dtype.itemsize, model)
         tensor = type(tensor)(name=text(tensor.name), dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
     try:
         return _values(tensor, dtype)
@@ -60,7 +61,7 @@ def _values(tensor: Any, dtype: DType) -> HostArray:
     return np.asarray(onnx.numpy_helper.to_array(tensor))
 
 
-def _external_bytes(tensor: Any, usual_length: int, folder: Path) -> bytes:
+def _external_bytes(tensor: Any, usual_length: int, model: Path) -> bytes:
     entries = {entry.key: text(entry.value) for entry in tensor.external_data}
     location = entries.get("location", "")
     subject = f"the external data file {location!r}, with the weights {tensor.name!r},"
@@ -69,7 +70,7 @@ def _external_bytes(tensor: Any, usual_length: int, folder: Path) -> bytes:
         raise InvalidArgumentError(f"{subject} has an offset or a length that is not a number of bytes")
     offset, length = map(int, numbers)
     try:
-        path = _inside(folder, location)
+        path = _beside(model, location)
         if path is None:
             raise InvalidArgumentError(f"{subject} is outside the model's folder, or is a link that leads out of it")
         if not path.is_file():
@@ -83,10 +84,15 @@ def _external_bytes(tensor: Any, usual_length: int, folder: Path) -> bytes:
         raise InvalidArgumentError(f"{subject} cannot be read: {error.strerror}") from None
 
 
-def _inside(folder: Path, location: str) -> Path | None:
+def _beside(model: Path, location: str) -> Path | None:
+    """The real path of a file within the model's folder.
+
+    A model may itself be a link, as in Hugging Face's cache, where each file is a link into one folder of blobs. Its
+    data may then lead to the very folder that the model leads to.
+    """
     relative = Path(location)
     if "\0" in location or relative.anchor or ".." in relative.parts:
         return None
     # Unlike Path.resolve, this does not raise on a loop of links.
-    path = Path(os.path.realpath(folder / relative))
-    return path if path.is_relative_to(os.path.realpath(folder)) else None
+    path, folder, real_model = (Path(os.path.realpath(own)) for own in (model.parent / relative, model.parent, model))
+    return path if path.is_relative_to(folder) or path.parent == real_model.parent else None

@@ -199,6 +199,24 @@ def test_external_weights_that_cannot_be_had(entries, expected, tmp_path):
         read_onnx(path)
 
 
+def test_external_weights_in_a_cache_of_blobs(tmp_path):
+    blob = with_external_weights(tmp_path / "blobs", location="model.onnx_data")
+    (snapshot := tmp_path / "snapshots" / "main").mkdir(parents=True)
+    (snapshot / "model.onnx").symlink_to("../../blobs/model.onnx")
+    (blob.parent / "deeper").mkdir()
+
+    def read_with_data_at(target):
+        (tmp_path / target).write_bytes(WEIGHTS.tobytes())
+        (snapshot / "model.onnx_data").unlink(missing_ok=True)
+        (snapshot / "model.onnx_data").symlink_to(f"../../{target}")
+        return read_onnx(snapshot / "model.onnx").nodes[0].inputs["b"].data
+
+    np.testing.assert_array_equal(read_with_data_at("blobs/5e1f"), WEIGHTS)
+    for elsewhere in ("token", "snapshots/other", "blobs/deeper/5e1f"):
+        with pytest.raises(InvalidArgumentError, match="outside the model's folder"):
+            read_with_data_at(elsewhere)
+
+
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(KernwrightError, match=r"pip install 'kernwright\[onnx\]'"):
