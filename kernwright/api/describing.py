@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from kernwright.backends.device import DeviceArray, host_array, spec_of
+from kernwright.backends.device import DeviceArray, host_array, is_array, spec_of
 from kernwright.backends.discovery import device_of, is_device_array
 from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import InvalidArgumentError, invalid
@@ -61,7 +61,7 @@ def parameter_value(value: Any) -> Any:
         return type(value)(map(parameter_value, value))
     if is_device_array(value):
         return _read_back(value)
-    foreign = hasattr(value, "__array__") and not isinstance(value, np.ndarray | np.generic)
+    foreign = is_array(value) and not isinstance(value, np.ndarray | np.generic)
     return host_array("a parameter", value) if foreign else value
 
 
@@ -78,7 +78,7 @@ def _read_back(array: DeviceArray) -> HostArray:
 def _output(problem: Problem, out: Any) -> Any:
     if out is None:
         return problem.output
-    if not (isinstance(out, TensorSpec) or hasattr(out, "__array__") or is_device_array(out)):
+    if not (isinstance(out, TensorSpec) or is_array(out) or is_device_array(out)):
         raise invalid("out", out, "a writable array")
     spec = spec_for("out", out)
     check_match("out", spec, problem.output)

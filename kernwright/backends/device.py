@@ -243,14 +243,27 @@ def after_fork(action: Callable[[], None]) -> None:
         os.register_at_fork(after_in_child=action)
 
 
+def is_array(value: Any) -> bool:
+    """Whether it hands out its memory by NumPy's protocol or by DLPack."""
+    return hasattr(value, "__array__") or hasattr(value, "__dlpack__")
+
+
+def as_numpy(value: Any) -> HostArray:
+    """Over the same memory, where that can be."""
+    if getattr(value, "requires_grad", False):  # PyTorch hands out a parameter only without its gradient.
+        value = value.detach()
+    has_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    return np.from_dlpack(value) if has_only_dlpack else np.asarray(value)
+
+
 def host_array(argument: str, value: Any) -> HostArray:
     if hasattr(value, "base_data"):  # NumPy would take it for a sequence, and fetch it one element at a time.
         raise invalid(argument, "a device array", "an array on the host; get() reads one back")
     try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        shown = f"a {type(value).__name__}" if hasattr(value, "__array__") else value
-        raise invalid(argument, shown, f"something that numpy.asarray takes ({error})") from None
+        array = value if type(value) is np.ndarray else as_numpy(value)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
+        shown = f"a {type(value).__name__}" if is_array(value) else value
+        raise invalid(argument, shown, f"something that numpy.asarray or numpy.from_dlpack takes ({error})") from None
     if array.dtype.hasobject or array.dtype.kind in "SU":
         raise invalid(argument, value, "an array of numbers")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

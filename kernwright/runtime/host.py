@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernwright.backends.device import BUFFER_ALIGNMENT, Device, DeviceArray, dense_spec, host_array
+from kernwright.backends.device import BUFFER_ALIGNMENT, Device, DeviceArray, as_numpy, dense_spec, host_array, is_array
 from kernwright.core.dtypes import HostArray
 from kernwright.core.errors import invalid
 from kernwright.core.problem import Problem
@@ -60,12 +60,14 @@ def _borrow(problem: Problem, device: Device, host: HostArray, writable: bool) -
 
 
 def _writable(out: Any, spec: TensorSpec) -> HostArray:
-    if not hasattr(out, "__array__") or isinstance(out, np.generic):
+    if not is_array(out) or isinstance(out, np.generic):
         raise invalid("out", out, "a writable array")
+    if getattr(out, "requires_grad", False):
+        raise invalid("out", "a tensor with a gradient", "its detach(), since autograd would not see the write")
     target = host_array("out", out) if not isinstance(out, np.ndarray) else np.asarray(out)
     if not target.flags.writeable:
         raise invalid("out", f"a read-only {type(out).__name__}", "a writable array")
-    if target.size and not np.may_share_memory(target, np.asarray(out)):
+    if target.size and not np.may_share_memory(target, as_numpy(out)):
         raise invalid("out", f"a {type(out).__name__}, which NumPy can only copy", "a writable array")
     check_match("out", target, spec)
     check_distinct_elements(target)

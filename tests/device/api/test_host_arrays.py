@@ -64,8 +64,6 @@ def test_pytorch_tensors():
     out = torch.zeros(IMAGE).to(memory_format=torch.channels_last)
     assert operator(*given, padding=(torch.tensor(1), 1), out=out) is out
     assert_right(out.numpy(), operator, tensors, params)
-    with pytest.raises(InvalidArgumentError, match=r"x is .*detach"):
-        operator(given[0].clone().requires_grad_(), *given[1:], **params)
     with pytest.raises(InvalidArgumentError, match=r"out is .*detach"):
         operator(*given, **params, out=out.requires_grad_())
 
