@@ -134,6 +134,8 @@ class Expressions:
         definitions = self._of_floats if given == F32 else OF_INTEGERS
         if function in definitions and not (given == F32 and function in dialect.precise_functions):
             return self._defined(node, operands, width)
+        if function in ("parameter", "raw_in_range"):
+            return operands[0]
         if function == SELECT:
             condition, then, otherwise = operands
             return dialect.choose(condition, then, otherwise, width)
@@ -153,8 +155,6 @@ class Expressions:
             return dialect.test(function, operands, width)
         if function == "max":
             return dialect.larger(bare(operands[0]), bare(operands[1]), width)
-        if function in ("parameter", "raw_in_range"):
-            return operands[0]
         if function == "raw_nearest_int":
             return dialect.nearest_int(operands[0], width)
         if function == "raw_shortened":
