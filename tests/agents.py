@@ -13,6 +13,7 @@ import pytest
 
 from kernwright.tuner.session import Session
 from tests.commands import STRICT_C, call, run
+from tests.examples import DEPTH
 
 APIS = ("opencl", "vulkan", "gles")
 #: Where sums and conversions of lengths go wrong.
@@ -43,7 +44,7 @@ def processes_of(program):
 def seeded(count):
     """A generator, and how many cases to draw from it."""
     rng = random.Random(os.environ.get("KERNWRIGHT_TEST_SEED", "0"))
-    return rng, round(count * float(os.environ.get("KERNWRIGHT_TEST_DEPTH", "1")))
+    return rng, round(count * DEPTH)
 
 
 def damaged(content, rng):

@@ -33,6 +33,8 @@ CPU = replace(
     features=tuple(map(str, (Feature.UNALIGNED_VECTORS, *_OPENCL_FEATURES))),
 )
 GLES = replace(GPU, api="gles", max_vector_width=4, features=tuple(map(str, _GPU_FEATURES)), max_groups=65535)
+#: The first multiplies the number of sampled cases, and the second varies them.
+DEPTH, SEED = float(os.environ.get("KERNWRIGHT_TEST_DEPTH", 1)), int(os.environ.get("KERNWRIGHT_TEST_SEED", 0))
 
 
 def as_gpu(info):
@@ -42,15 +44,15 @@ def as_gpu(info):
 
 
 def examples(count):
-    """Seeded Hypothesis settings. KERNWRIGHT_TEST_DEPTH multiplies the count, and KERNWRIGHT_TEST_SEED varies it."""
+    """Seeded Hypothesis settings."""
     chosen = settings(
-        max_examples=max(1, round(count * float(os.environ.get("KERNWRIGHT_TEST_DEPTH", 1)))),
+        max_examples=max(1, round(count * DEPTH)),
         deadline=None,
         database=None,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    return lambda test: seed(int(os.environ.get("KERNWRIGHT_TEST_SEED", 0)))(chosen(test))
+    return lambda test: seed(SEED)(chosen(test))
 
 
 def picker(data):
@@ -78,8 +80,8 @@ def example_config(variants, pick):
 
 def each_algorithm(op, info, count=1):
     """Problems and configs that take every algorithm of an operator this many times, the rarely applicable too."""
-    taken, generator = Counter(), random.Random(int(os.environ.get("KERNWRIGHT_TEST_SEED", 0)))
-    count = math.ceil(count * float(os.environ.get("KERNWRIGHT_TEST_DEPTH", 1)))
+    taken, generator = Counter(), random.Random(SEED)
+    count = math.ceil(count * DEPTH)
 
     def pick(values):
         return generator.choice(list(values))

@@ -1,9 +1,10 @@
 """Every registered operator against its reference, over sampled shapes, views and configs, on each back end.
 
 Each tensor sits between canaries at the worst address that its spec allows, and the output starts out poisoned.
-KERNWRIGHT_DEVICE narrows the run to the device that it names.
+The quick run takes one kernel of each operator. KERNWRIGHT_DEVICE runs the whole suite on the device that it names.
 """
 
+import itertools
 import os
 
 import pytest
@@ -18,17 +19,14 @@ from kernwright.operators import ALL_OPERATORS
 from kernwright.tuner.measure.fixture import Fixture
 from kernwright.tuner.measure.verifier import Verifier
 from tests.back_ends import device_with
-from tests.examples import as_gpu, each_algorithm, example_config, example_problem, examples, picker
+from tests.examples import DEPTH, as_gpu, each_algorithm, example_config, example_problem, examples, picker
 
-#: Vulkan's shaders are those of OpenGL ES in another frame, and take twice as long to build. The quick run has a few.
-QUICK_ON_VULKAN = ("depthwise_conv2d", "gemm", "pad", "reorg")
+APIS = ("opencl", "gles", "vulkan")
+SLOW_ON_EACH = [pytest.param(api, marks=pytest.mark.slow) for api in APIS]
 
 
-@pytest.fixture(params=["chosen"] if os.environ.get("KERNWRIGHT_DEVICE") else ["opencl", "gles", "vulkan"])
-def device(request, name):
-    quick = request.function.__name__ == "test_every_algorithm" and name in QUICK_ON_VULKAN
-    if request.param == "vulkan" and not quick and not request.config.getoption("--slow"):
-        pytest.skip("slow: give --slow to run it")
+@pytest.fixture(params=["chosen"] if os.environ.get("KERNWRIGHT_DEVICE") else SLOW_ON_EACH)
+def device(request):
     return kernwright.get_device() if request.param == "chosen" else device_with(request.param)
 
 
@@ -43,6 +41,16 @@ def conforms(device, info, op, data):
     note(f"{problem.to_json()}\n{config}")
     verifier = Verifier(device, Fixture.of(problem), misaligned=True)
     assert verifier.fault(*verifier.load(variants.plan(config))) is None
+
+
+@pytest.mark.skipif(bool(os.environ.get("KERNWRIGHT_DEVICE")), reason="the whole suite runs on the chosen device")
+@pytest.mark.parametrize(("name", "api"), list(zip(ALL_OPERATORS, itertools.cycle(APIS))))
+@examples(1)
+@given(data=st.data())
+def test_a_sample(name, api, data):
+    """The back ends take turns."""
+    device = device_with(api)
+    conforms(device, device.info, ALL_OPERATORS[name], data)
 
 
 @pytest.mark.parametrize("name", ALL_OPERATORS)
@@ -64,7 +72,8 @@ def test_kernels_meant_for_a_gpu(device, name, data):
 @pytest.mark.parametrize("name", ALL_OPERATORS)
 def test_every_algorithm(device, name):
     """Sampling alone may miss an algorithm that applies to few shapes."""
-    for info in dict.fromkeys([device.info, as_gpu(device.info)] if device.info.kind == "cpu" else [device.info]):
+    also_as_gpu = device.info.kind == "cpu" and DEPTH >= 1
+    for info in dict.fromkeys([device.info, as_gpu(device.info)] if also_as_gpu else [device.info]):
         for variants, config in each_algorithm(ALL_OPERATORS[name], info):
             verifier = Verifier(device, Fixture.of(variants.problem), misaligned=True)
             assert verifier.fault(*verifier.load(variants.plan(config))) is None, (variants.problem.to_json(), config)

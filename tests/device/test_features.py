@@ -5,6 +5,7 @@ KERNWRIGHT_DEVICE narrows the run to the device that it names. `.ci/run` does so
 
 import itertools
 import json
+import math
 import os
 import random
 from dataclasses import replace
@@ -23,9 +24,8 @@ from kernwright.runtime.executor import Executor
 from kernwright.tuner.measure.fixture import Fixture
 from kernwright.tuner.measure.verifier import Verifier
 from tests.back_ends import device_with, in_new_process
-from tests.examples import as_gpu, example_problem
+from tests.examples import DEPTH, SEED, as_gpu, example_problem
 
-DEPTH = int(float(os.environ.get("KERNWRIGHT_TEST_DEPTH", 1))) or 1
 PRODUCTS = ("gemm", "conv2d", "conv_transpose2d")
 #: A feature, a knob or an algorithm that uses it, what then shows in a kernel, and the operators that have it.
 USES = [
@@ -64,8 +64,8 @@ def check(device, problem, plan):
 
 def plans_with(use, marks, op, info):
     """Sampled problems, each with a plan that shows one of the marks. The algorithms take turns."""
-    generator, taken = random.Random(int(os.environ.get("KERNWRIGHT_TEST_SEED", 0))), []
-    for _ in range(200 * DEPTH):
+    generator, taken = random.Random(SEED), []
+    for _ in range(200 * math.ceil(DEPTH)):
         problem = example_problem(op, lambda values: generator.choice(list(values)))
         if use in ("half", "matrices") and not problem.allows_half:
             continue
@@ -82,8 +82,10 @@ def plans_with(use, marks, op, info):
     ("feature", "use", "marks", "name"),
     [pytest.param(*row[:3], name, id=f"{row[1]}-{name}") for row in USES for name in row[3]],
 )
+@pytest.mark.thorough
 def test_kernels_that_use_a_feature_are_right(device, feature, use, marks, name):
-    sample = list(itertools.islice(plans_with(use, marks, ALL_OPERATORS[name], gpu_with(feature, device)), 2 * DEPTH))
+    plans = plans_with(use, marks, ALL_OPERATORS[name], gpu_with(feature, device))
+    sample = list(itertools.islice(plans, math.ceil(2 * DEPTH)))
     assert sample
     for problem, plan in sample:
         check(device, problem, plan)

@@ -10,7 +10,7 @@ from kernwright.algorithms.variants import ALGORITHM, Variants
 from kernwright.core.device_info import Feature
 from tests.device.test_features import check, gpu_with
 from tests.device.test_matrix_units import HOPPER
-from tests.examples import GLES, as_gpu
+from tests.examples import DEPTH, GLES, as_gpu
 from tests.ptx_emulation import emulated
 
 _TO_BYTES = {"output_quant": (40, 9), "rounding": "onnx"}
@@ -70,8 +70,9 @@ def check_ptx(device, problem, algorithm, others=0):
 
 @each_product
 @pytest.mark.parametrize("algorithm", ["tensor_cores", "warp_groups"])
-def test_ptx(device, algorithm, name, request):
-    check_ptx(device, PRODUCTS[name], algorithm, int(request.config.getoption("--slow")))
+@pytest.mark.thorough
+def test_ptx(device, algorithm, name):
+    check_ptx(device, PRODUCTS[name], algorithm, int(DEPTH))
 
 
 @pytest.mark.slow

@@ -28,7 +28,9 @@ def simulated(code, log, **variables):
     return printed, log.read_text()
 
 
-@pytest.mark.parametrize("depth", [1, pytest.param(10, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "depth", [pytest.param(0.1, marks=pytest.mark.thorough), pytest.param(10, marks=pytest.mark.slow)]
+)
 def test_the_operators_leave_the_log_empty(tmp_path, depth):
     suite = Path(__file__).with_name("test_conformance.py")
     arguments = [
@@ -45,6 +47,7 @@ def test_the_operators_leave_the_log_empty(tmp_path, depth):
     assert log == ""
 
 
+@pytest.mark.thorough
 def test_tensor_core_kernels_with_their_instructions_emulated(tmp_path):
     code = """
         from dataclasses import replace

@@ -56,6 +56,7 @@ def test_a_kernel_of_whole_strides_is_one_launch(kernel, stride, padding):
 
 
 @pytest.mark.parametrize(("groups", "algorithm"), [(1, "blocks"), (1, "packed"), (8, "depthwise")])
+@pytest.mark.thorough
 def test_a_transposed_convolution_takes_any_epilogue(device, groups, algorithm):
     tensors = TensorSpec((2, 4, 5, 8), "f16"), TensorSpec((8, 4, 3, 8 // groups), "f16"), TensorSpec(8)
     problem = describe("conv_transpose2d", *tensors, stride=2, padding=1, groups=groups, layout="NHWC")

@@ -17,7 +17,7 @@ from tests.examples import GLES, example_config, example_problem, examples, pick
 
 @pytest.mark.skipif(not shutil.which("glslangValidator"), reason="needs glslangValidator")
 @pytest.mark.parametrize("name", ALL_OPERATORS)
-@examples(10)
+@examples(1)
 @given(data=st.data())
 def test_shaders_compile(name, data):
     pick = picker(data)

@@ -6,6 +6,7 @@ y[batches, rows, columns] is the sum over the depth of left[batches, rows, depth
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from kernwright.algorithms import knobs
@@ -67,7 +68,7 @@ class Product:
     def depth_axis(self) -> str:
         return list(self.depth)[-1]
 
-    @property
+    @cached_property
     def sizes(self) -> tuple[int, int, int, int]:
         """Batches, M, N and K."""
         batches, m, n, k = (math.prod(axes.values()) for axes in (self.batches, self.rows, self.columns, self.depth))

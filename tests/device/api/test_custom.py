@@ -69,6 +69,7 @@ def test_a_compilers_error_points_to_the_templates_line(tmp_path):
         op(np.zeros(9, np.float32))
 
 
+@pytest.mark.thorough
 def test_the_worked_example_runs():
     done = subprocess.run([sys.executable, EXAMPLE], env=child_environment(), capture_output=True, text=True)
     assert done.stdout.splitlines()[-1:] == ["right"], done.stderr

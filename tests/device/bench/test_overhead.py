@@ -1,9 +1,12 @@
 import math
 
+import pytest
+
 from kernwright.bench.overhead import measure_overhead
 from tests.calls import CALLS
 
 
+@pytest.mark.thorough
 def test_every_operator_is_measured(device):
     rows = measure_overhead(device, rounds=1)
     assert [row.pop("operator") for row in rows] == list(CALLS)

@@ -1,30 +1,17 @@
 """ONNX's node tests and whole architectures, on the device."""
 
+import math
+import random
+
 import pytest
 
 import kernwright
 from kernwright.graph.onnx_import import read_onnx
 from tests import node_cases
+from tests.examples import DEPTH, SEED
 from tests.graphs import assert_like_onnxruntime, random_graph
 from tests.networks import FULL, TINY, assert_agree, network, random_inputs, run_onnxruntime, saved
 from tests.onnx_forms import FORMS, form_model
-
-_SAMPLE = {
-    "ArgMax": "test_argmax_keepdims_random_select_last_index",
-    "Attention": "test_attention_3d_gqa_with_past_and_present",
-    "AveragePool": "test_averagepool_2d_pads_count_include_pad",
-    "Conv": "test_conv_with_autopad_same",
-    "DepthToSpace": "test_depthtospace_crd_mode_example",
-    "Gather": "test_gather_negative_indices",
-    "Gemm": "test_gemm_all_attributes",
-    "NonMaxSuppression": "test_nonmaxsuppression_two_classes",
-    "Pad": "test_constant_pad",
-    "PRelu": "test_prelu_broadcast",
-    "Shape": "test_shape",
-    "Slice": "test_slice_neg_steps",
-    "Softmax": "test_softmax_large_number",
-    "Split": "test_split_variable_parts_2d_opset18",
-}
 
 
 def check(case, device):
@@ -32,16 +19,12 @@ def check(case, device):
     node_cases.assert_passes(case, kernwright.load_onnx(model, device=device).run(inputs), expected)
 
 
-@pytest.mark.parametrize("op", _SAMPLE)
-def test_a_sample_of_the_node_tests(op, device):
-    check({case.name: case for case in node_cases.runnable(op)}[_SAMPLE[op]], device)
-
-
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("op", node_cases.OPERATORS)
 def test_node_tests(op, device):
-    failures = {}
-    for case in node_cases.runnable(op):
+    """Below a depth of 1 it takes that share of the operator's cases, and at least one."""
+    failures, cases = {}, node_cases.runnable(op)
+    for case in random.Random(SEED).sample(cases, math.ceil(min(DEPTH, 1) * len(cases))):
         try:
             check(case, device)
         except Exception as error:  # One failure must not hide the cases after it.
@@ -66,7 +49,9 @@ def test_architectures(name, device, tmp_path):
     compare(network(name), 1e-4, tmp_path, device)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 30))])
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(1, int(30 * DEPTH)))]
+)
 def test_random_graphs(seed, device):
     model, inputs = random_graph(seed)
     outputs = kernwright.load_onnx(model, device=device, layout=("nchw", "nhwc")[seed % 2]).run(inputs)

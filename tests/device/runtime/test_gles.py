@@ -238,13 +238,9 @@ def test_the_loop_limit_is_the_driver_s(llvmpipe, outer, inner):
     assert finished == (outer + 1 + outer * (inner + 1) <= llvmpipe.info.max_loop_steps)
 
 
-def test_a_long_product_is_right_or_refused(llvmpipe):
-    def product(depth):
-        return ops.gemm(np.ones((1, depth), "f"), np.ones((depth, 1), "f"), device=llvmpipe)[0, 0]
-
-    assert product(65000) == 65000
-    with pytest.raises(UnsupportedError, match="silently ends loops"):
-        product(2_000_000)
+@pytest.mark.parametrize("depth", [65000, 2_000_000])
+def test_a_product_is_split_where_the_driver_would_end_its_loop(llvmpipe, depth):
+    assert ops.gemm(np.ones((1, depth), "f"), np.ones((depth, 1), "f"), device=llvmpipe)[0, 0] == depth
 
 
 @pytest.mark.parametrize("width", [1, 4])

@@ -1,5 +1,6 @@
 """Tuning on a cluster, whose workers come and go."""
 
+import math
 import signal
 import threading
 import time
@@ -10,6 +11,7 @@ import pytest
 import kernwright
 from kernwright import ops
 from kernwright.store.database import Database
+from kernwright.tuner import pace
 from kernwright.tuner.cluster import client, remote
 from tests.clusters import cluster_at
 from tests.faulty import eventually, problem_of, statuses, stored_trials, workers_in
@@ -29,7 +31,8 @@ def empty(cpu, home, tmp_path, monkeypatch):
 
 @pytest.fixture
 def orders(monkeypatch):
-    """The worker that each trial was sent to."""
+    """The worker that each trial was sent to. The default is not timed again meanwhile, which would look like one."""
+    monkeypatch.setattr(pace, "_INTERVAL_SECONDS", math.inf)
     sent, call = [], client.Scheduler.call
 
     def noting(scheduler, worker, unwanted, function, *placed):
@@ -71,6 +74,7 @@ def test_a_lost_worker_costs_no_trial_but_the_one_in_flight(cpu, empty, orders):
     assert (first.poll(), second.poll()) == (-9, None)
 
 
+@pytest.mark.thorough
 def test_losing_every_worker_keeps_the_best_so_far(cpu, empty, monkeypatch):
     monkeypatch.setattr(client, "_RETURN_SECONDS", 0.5)
     [worker] = empty.add(("a", "", ""))

@@ -54,6 +54,7 @@ def test_each_fault_is_recorded_with_its_reason_and_tuning_goes_on(cpu):
     np.testing.assert_array_equal(op(x), 2 * np.arange(1024))
 
 
+@pytest.mark.thorough
 def test_a_default_that_hangs_is_passed_over(cpu):
     result = kernwright.tune(problem_of("hang", "right", timeout=2))
     assert statuses(result.trials) == {"hang": "timeout", "right": "ok"}
