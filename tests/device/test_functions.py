@@ -64,6 +64,7 @@ def pairs_of(dtype):
 
 
 @pytest.mark.parametrize("dtype", [F32, BOOL, *INTEGERS], ids=str)
+@pytest.mark.thorough
 def test_functions(device, dtype):
     # Remainders of floats and large whole powers have tests of their own: GLSL has no exact form of them.
     apart = ("fmod", "mod") if dtype == F32 else ("pow", "rescale")

@@ -63,6 +63,7 @@ _QUICK = "images-QDQ-s8_s8"
 
 
 @pytest.mark.parametrize("form", [own if own == _QUICK else pytest.param(own, marks=pytest.mark.slow) for own in FORMS])
+@pytest.mark.thorough
 def test_models(device, form, tmp_path):
     path, inputs = quantized_form(form, tmp_path)
     model = kernwright.load_onnx(path, device=device)

@@ -42,6 +42,7 @@ def with_ptx(device):
     return replace(info, features=(*info.features, "ptx_mma", "subgroup_arithmetic"), subgroup_size=32)
 
 
+@pytest.mark.thorough
 def test_looking_ahead_to_a_later_row(opencl):
     problem = group_norm((2, 12, 37, 80), "NCHW", "f16")
     info = replace(with_ptx(opencl), compute_units=3)

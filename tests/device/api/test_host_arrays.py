@@ -27,6 +27,7 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.thorough
 def test_views_give_what_their_copies_give(name):
     operator, tensors, params = sample(name)
     expected = operator(*tensors, **params)

@@ -22,6 +22,7 @@ def miscompiling(monkeypatch, is_spoilt):
     monkeypatch.setattr(checking.Checkers, "_check", check)
 
 
+@pytest.mark.thorough
 def test_a_sound_device_passes(device):
     report = json.loads(run("check cumsum --json").stdout)
     assert report["kernels"] > 1

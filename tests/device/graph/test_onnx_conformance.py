@@ -45,6 +45,7 @@ def test_forms_that_the_node_tests_lack(form, device, tmp_path):
 
 
 @pytest.mark.parametrize("name", [*TINY, *(pytest.param(name, marks=pytest.mark.slow) for name in FULL)])
+@pytest.mark.thorough
 def test_architectures(name, device, tmp_path):
     compare(network(name), 1e-4, tmp_path, device)
 

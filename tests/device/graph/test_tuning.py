@@ -70,6 +70,7 @@ def every_challenger_wins(monkeypatch):
 
 
 @pytest.mark.parametrize(("after", "kept"), [(0.9, True), (1.1, False)])
+@pytest.mark.thorough
 def test_a_winner_stays_only_if_the_whole_network_is_no_slower(device, monkeypatch, every_challenger_wins, after, kept):
     monkeypatch.setattr(session, "race", lambda *_: Race(1.0, after))
     network = Network.read(one_layer()[0])

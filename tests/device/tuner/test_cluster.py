@@ -44,6 +44,7 @@ def orders(monkeypatch):
     return sent
 
 
+@pytest.mark.thorough
 def test_identical_devices_share_and_each_distinct_one_gets_every_problem(cpu, empty, orders):
     empty.add(("a", "", ""), ("a", "", ""), ("b", "", ""), ("c", "Other", ""))
     custom = problem_of("right", "wrong", "crash")

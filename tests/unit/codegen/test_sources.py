@@ -63,6 +63,7 @@ def test_the_fetches_of_a_convolution_declare_no_name_twice_in_one_scope():
 
 
 @pytest.mark.parametrize("name", ALL_OPERATORS)
+@pytest.mark.thorough
 def test_kernels_have_a_heading_and_long_ones_have_comments(name):
     for variants, config in each_algorithm(ALL_OPERATORS[name], replace(GPU, features=(*GPU.features, "ptx_mma"))):
         for launch in variants.plan(config).launches:

@@ -61,6 +61,7 @@ _QUICK = (*TINY, "mobilenet_v2", "mobilenet_v3", "efficientnet_b0", "resnet18", 
 
 
 @pytest.mark.parametrize("name", [*_QUICK, *(pytest.param(n, marks=pytest.mark.slow) for n in FULL if n not in _QUICK)])
+@pytest.mark.thorough
 def test_architectures(name, tmp_path):
     checked(network(name) if name in LIGHT else network(name, batch=2, size=64), tmp_path)
 
