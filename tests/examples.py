@@ -40,7 +40,9 @@ DEPTH, SEED = float(os.environ.get("KERNWRIGHT_TEST_DEPTH", 1)), int(os.environ.
 def as_gpu(info):
     """Lets a CPU run the kernels that a GPU would get: aligned accesses, words for narrow types, local memory."""
     kept = [feature for feature in info.features if feature not in (Feature.UNALIGNED_VECTORS, *_GPU_FEATURES)]
-    return replace(info, features=(*kept, *map(str, _GPU_FEATURES)), native_vector_width=1, local_memory=32 << 10)
+    # Mesa 22's rusticl counts each local array twice against its 32 KB.
+    room = (16 if "rusticl" in info.driver else 32) << 10
+    return replace(info, features=(*kept, *map(str, _GPU_FEATURES)), native_vector_width=1, local_memory=room)
 
 
 def examples(count):
