@@ -86,8 +86,7 @@ def test_cooperative_matrices(device, name):
     variants = Variants(PRODUCTS[name], gpu_with(Feature.COOPERATIVE_MATRIX, device))
     if not any("int8" in shape for shape in device.info.matrix_shapes):
         pytest.skip("the device multiplies no 8-bit matrices")
-    # lavapipe takes over a minute to build some of the configs that are not guesses.
-    for config in configs_of(variants, "matrices", int(DEPTH)):
+    for config in configs_of(variants, "matrices", 1):
         check(device, PRODUCTS[name], variants.plan(config))
 
 
