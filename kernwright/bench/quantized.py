@@ -53,6 +53,7 @@ def int8_network(architecture: str, batch: int, size: int) -> bytes:
     """
     if find_spec("onnxruntime") is None:
         raise KernwrightError("quantizing a network needs onnxruntime: pip install onnxruntime")
+    import onnxruntime
     from onnxruntime import quantization
 
     from kernwright.bench.architectures import build
@@ -66,7 +67,10 @@ def int8_network(architecture: str, batch: int, size: int) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         floats, folded, integers = (Path(folder) / f"{name}.onnx" for name in ("floats", "folded", "integers"))
         floats.write_bytes(build(architecture, batch, size).SerializeToString())
-        quantization.quant_pre_process(floats, folded, skip_symbolic_shape=True)
+        options = onnxruntime.SessionOptions()  # It folds the batch norms into the weights.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(folded)
+        onnxruntime.InferenceSession(floats, options, ["CPUExecutionProvider"])
         types = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
         quantization.quantize_static(folded, integers, Calibration(), per_channel=True, reduce_range=True, **types)
         return integers.read_bytes()
