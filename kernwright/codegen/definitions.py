@@ -5,6 +5,8 @@ GLSL leaves many of its own undefined somewhere, or allows them an error of 2**-
 
 import math
 from collections.abc import Callable
+from functools import partial
+from operator import truediv
 
 from kernwright.core.dtypes import F32, S32, U32, unsigned
 from kernwright.core.expression import CONSTANT, Expr, Operand, apply, cast, select
@@ -78,27 +80,32 @@ def _power(a: Expr, b: Expr) -> Expr:
     return select(apply("isnan", a) & ~equal(b, 0), a, select(negative, of_negative, size))
 
 
-def _tanh(x: Expr) -> Expr:
+def _tanh(x: Expr, quotient: Definition = truediv) -> Expr:
     """Near 0 the closed form cancels, so the series stands in."""
     series = x * _polynomial(x * x, 1, -1 / 3, 2 / 15, -17 / 315)
-    return select(x * x < 0.0625, series, 1 - 2 / (apply("exp", 2 * x) + 1))
+    return select(x * x < 0.0625, series, 1 - quotient(2, apply("exp", 2 * x) + 1))
 
 
-def _erfc_of_size(size: Expr) -> Expr:
+def _erfc_of_size(size: Expr, quotient: Definition) -> Expr:
     """The rational approximation of Hastings, which is off by 1.5e-7 at most."""
-    t = 1 / (1 + 0.3275911 * size)
+    t = quotient(1, 1 + 0.3275911 * size)
     factors = 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429
     return apply("exp", -(size * size)) * t * _polynomial(t, *factors)
 
 
-def _erf(x: Expr) -> Expr:
+def _erf(x: Expr, quotient: Definition = truediv) -> Expr:
     series = 2 / math.sqrt(math.pi) * x * _polynomial(x * x, 1, -1 / 3, 1 / 10, -1 / 42, 1 / 216)
-    return select(x * x < 0.25, series, _with_sign_of(x, 1 - _erfc_of_size(abs(x))))
+    return select(x * x < 0.25, series, _with_sign_of(x, 1 - _erfc_of_size(abs(x), quotient)))
 
 
-def _gelu(x: Expr) -> Expr:
-    tail = 0.5 * _erfc_of_size(abs(x) * math.sqrt(0.5))
+def _gelu(x: Expr, quotient: Definition = truediv) -> Expr:
+    tail = 0.5 * _erfc_of_size(abs(x) * math.sqrt(0.5), quotient)
     return x * select(x < 0, tail, 1 - tail)
+
+
+def _gelu_tanh(x: Expr, quotient: Definition = truediv) -> Expr:
+    """1 + tanh(u) is 2 * sigmoid(2 * u)."""
+    return quotient(x, 1 + apply("exp", x * (x * x * 0.044715 + 1) * (-2 * math.sqrt(2 / math.pi))))
 
 
 def _twice_atanh(t: Expr) -> Expr:
@@ -217,17 +224,23 @@ OF_FLOATS: dict[str, Definition] = {
     "silu": lambda x: x / (1 + apply("exp", -x)),
     "hardswish": lambda x: x * raw("clamp", x * (1 / 6) + 0.5, *(Expr(CONSTANT, F32, value=end) for end in (0.0, 1.0))),
     "gelu": _gelu,
-    # 1 + tanh(u) is 2 * sigmoid(2 * u).
-    "gelu_tanh": lambda x: x / (1 + apply("exp", x * (x * x * 0.044715 + 1) * (-2 * math.sqrt(2 / math.pi)))),
+    "gelu_tanh": _gelu_tanh,
 }
 
 
-#: For a device whose native functions are known to be right to a few bits in the last place. A full division and
-#: exponential take so many instructions that a kernel of f16 values would no longer be bound by memory.
+def _native_quotient(a: Operand, b: Expr) -> Expr:
+    """For a divisor of at least 1."""
+    return a * Expr("ptx_reciprocal", F32, (b,))
+
+
+#: For a device whose instructions are known to be right to a few bits in the last place. A full division and
+#: exponential take so many more that a kernel of f16 values would no longer be bound by memory.
 OF_FLOATS_BY_NATIVE_FUNCTIONS: dict[str, Definition] = {
     **OF_FLOATS,
-    "sigmoid": lambda x: raw("native_recip", 1 + raw("native_exp2", x * -math.log2(math.e))),
+    "exp": lambda x: Expr("ptx_power_of_two", F32, (x * math.log2(math.e),)),
+    "sigmoid": lambda x: _native_quotient(1, 1 + apply("exp", -x)),
     "silu": lambda x: x * apply("sigmoid", x),
+    **{name: partial(OF_FLOATS[name], quotient=_native_quotient) for name in ("tanh", "erf", "gelu", "gelu_tanh")},
 }
 
 

@@ -81,6 +81,11 @@ class Dialect(ABC):
             self.helpers[name] = str(getattr(macros(template), macro)(self, name, **arguments))
         return name
 
+    def inline_ptx(self, name: str, width: int = 1) -> str:
+        """As `helper`, on a device with the feature `ptx_mma`. A function of one float has vector forms too."""
+        scalar = self.helper(name, name, template="macros/inline_ptx.jinja")
+        return scalar if width == 1 else self.helper(f"{name}_x{width}", "by_lanes", function=scalar, width=width)
+
     @abstractmethod
     def type(self, scalar: str, width: int = 1) -> str: ...
 

@@ -155,6 +155,8 @@ class Expressions:
             return dialect.test(function, operands, width)
         if function == "max":
             return dialect.larger(bare(operands[0]), bare(operands[1]), width)
+        if (instruction := function.removeprefix("ptx_")) != function:
+            return f"{dialect.inline_ptx(instruction, width)}({bare(operands[0])})"
         if function == "raw_nearest_int":
             return dialect.nearest_int(operands[0], width)
         if function == "raw_shortened":

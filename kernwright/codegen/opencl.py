@@ -84,7 +84,7 @@ class OpenCL(Dialect):
     def shuffle_xor(self, variable: str, width: int, mask: int) -> str:
         if not self.device.has(Feature.PTX_MMA):
             return f"intel_sub_group_shuffle_xor({variable}, {mask}u)"
-        name = self.helper("from_neighbour", "from_neighbour", template="macros/inline_ptx.jinja")
+        name = self.inline_ptx("from_neighbour")
         return self.construct(
             "float", width, [f"{name}({self.lane(variable, width, at)}, {mask})" for at in range(width)]
         )
