@@ -8,6 +8,7 @@ from dataclasses import replace
 
 _FUNCTIONS = """
 #define copy_async(target, source, valid) (*(target) = (valid) ? *(global const uint4 *)(source) : (uint4)(0))
+#define copy_async_cached copy_async
 #define copy_or_fill(target, source, valid, fill) \\
     (*(target) = (valid) ? *(global const uint4 *)(source) : (uint4)(fill))
 #define wait_until_5_batches_are_left()
@@ -78,6 +79,7 @@ int word_product(local const uint4 *a, int a_word, local const uint4 *b, int b_w
 _BYTES = {"s": "char", "u": "uchar"}
 _WARP_GROUP_FUNCTIONS = """
 #define copy_async(target, source, valid) copy_or_fill(target, source, valid, 0)
+#define copy_async_cached copy_async
 #define copy_or_fill(target, source, valid, fill) \\
     (stages[(target) / 16] = (valid) ? *(global const uint4 *)(source) : (uint4)(fill))
 #define block_at(address) ((address) >> 4)
@@ -116,7 +118,7 @@ _WARP_GROUP_STATEMENTS = {
     ),
     r'asm volatile\("(//sm_90a|cp.async.\w+_group).*': "",
 }
-_REAL_WARP_GROUP = re.compile(r"// Starts copying 16 bytes to an address.*?>> 4;\n}", re.DOTALL)
+_REAL_WARP_GROUP = re.compile(r"// Starts copying 16 bytes.*?>> 4;\n}", re.DOTALL)
 _REAL_DOT = re.compile(r'asm\("dp4a\.(\w)32\.(\w)32.*')
 _DOT = """const int4 terms = convert_int4(as_%s4(a)) * convert_int4(as_%s4(b));
 sum += terms.x + terms.y + terms.z + terms.w;"""
@@ -132,27 +134,46 @@ float emulated_shuffle(float value, int bits, local float *exchange)
 }
 """
 _REAL_SHUFFLE = re.compile(r"// The value of the work-item whose number.*?return result;\n}", re.DOTALL)
-_WEIGHT_FUNCTIONS = """
-#define power_of_two(x) exp2(x)
+_HALVES = """{ const float2 x = vload_half2(0, (half *)&a), y = vload_half2(0, (half *)&b);
+vstore_half2(x %s y ? y : x, 0, (half *)&a); }"""
+#: Statements in C, by the instruction that a helper function's inline PTX starts with.
+_STATEMENTS = {
+    "cvt.rn.f16x2": "vstore_half2(pair, 0, (half *)&word);",
+    "ex2.approx": "a = exp2(a);",
+    "rcp.approx": "a = 1 / a;",
+    "prmt": "a = as_uint(shuffle(as_uchar8((uint2)(a, b)), convert_uchar4((uint4)(c, c >> 4, c >> 8, c >> 12))));",
+    "lop3": "bits = (bits & mask) | others;",
+    "max.NaN.f16x2": _HALVES % "<",
+    "min.NaN.f16x2": _HALVES % ">",
+}
+_FLOAT_PRODUCT = """
+typedef float Sum;
+typedef float4 Sums;
 
-uint pack_halves(float2 pair)
+float word_product(local const uint4 *a, int a_word, local const uint4 *b, int b_word)
 {
-    uint word;
-    vstore_half2(pair, 0, (half *)&word);
-    return word;
+    return as_float(((local const uint *)a)[a_word] & ~8191u) * as_float(((local const uint *)b)[b_word] & ~8191u);
 }
 """
-_REAL_WEIGHT_FUNCTIONS = re.compile(r"static inline float power_of_two.*?return word;\n}", re.DOTALL)
+_REAL_SHORT_PRODUCT = re.compile(r"// The warp's 16x8 sums, plus a 16x8 matrix of halves.*?\n}", re.DOTALL)
+_SHORT_PRODUCT = "#define multiply_add_short(a, b, sum) multiply_add((uint4)(a, 0, 0), (uint2)(b, 0), sum)"
+_REMAINDERS = "static inline float4 add_remainders(uint4 a, uint2 b, float4 sum)"
+_REMAINDERS_WITH_EXCHANGE = """#define add_remainders(a, b, sum) emulated_remainders(a, b, sum, exchange)
+float4 emulated_remainders(uint4 a, uint2 b, float4 sum, local uint4 *exchange)"""
 _REAL_PREFETCH = re.compile(r'asm volatile\("prefetch.*')
 _KERNEL_START = re.compile(r"^kernel void.*?^{\n", re.DOTALL | re.MULTILINE)
 
 
 def emulated(plan):
     def without_ptx(source):
-        source = _REAL_SHUFFLE.sub(_SHUFFLE, _REAL_WEIGHT_FUNCTIONS.sub(_WEIGHT_FUNCTIONS, source))
+        source = _REAL_SHUFFLE.sub(_SHUFFLE, _REAL_SHORT_PRODUCT.sub(_SHORT_PRODUCT, source))
+        for instruction, statement in _STATEMENTS.items():
+            source = re.sub(rf'asm\("{re.escape(instruction)}.*', statement, source)
         source = _REAL_DOT.sub(lambda found: _DOT % tuple(map(_BYTES.get, found.groups())), source)
         types = re.search(r"s32\.(\w)8\.(\w)8", source)
         product = _BYTE_PRODUCT % tuple(map(_BYTES.get, types.groups())) if types else _HALF_PRODUCT
+        if "tf32" in source:
+            source, product = source.replace(_REMAINDERS, _REMAINDERS_WITH_EXCHANGE), _FLOAT_PRODUCT
         if "wgmma" in source:
             source = _REAL_WARP_GROUP.sub(lambda _: product + _WARP_GROUP_FUNCTIONS, source)
             for pattern, statement in _WARP_GROUP_STATEMENTS.items():

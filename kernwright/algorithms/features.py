@@ -41,10 +41,10 @@ def with_subgroups(space: Space, device: DeviceInfo, suits: Callable[[Config, in
 
 
 def with_dot(space: Space, device: DeviceInfo) -> Space:
-    """Adds `dot`: 8-bit products use the device's instruction. No GPU has run it yet, so it is no default there."""
+    """Adds `dot`: 8-bit products use the device's instruction."""
     if not dot_instruction(device):
         return space
-    return _with_knob(space, "dot", [1], 1 if device.kind == "cpu" else None, lambda config: True)
+    return _with_knob(space, "dot", [1], 1, lambda config: True)
 
 
 def with_texture(space: Space, device: DeviceInfo, operands: Sequence[View]) -> Space:

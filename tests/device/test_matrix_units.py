@@ -63,6 +63,13 @@ def test_warp_groups_are_the_default_and_fit_in_local_memory(problem):
     assert int(source.partition(".b8 stages[")[2].partition("]")[0]) <= 227 << 10
 
 
+@pytest.mark.parametrize(("depth", "splits"), [(1536, 1), (1540, 2)])
+def test_a_long_f32_sum_on_tensor_cores_is_split(depth, splits):
+    variants = Variants(describe("gemm", TensorSpec((512, depth)), TensorSpec((64, depth)), trans_b=True), HOPPER)
+    assert (variants.default[ALGORITHM] == "tensor_cores") == (splits == 1)
+    assert min(own["splits"] for own in variants.configs() if own[ALGORITHM] == "tensor_cores") == splits
+
+
 def test_the_second_build_names_the_target_and_opens_the_comments():
     ptx = b".target sm_90, texmode_independent\n// a note\n//sm_90a wgmma.fence;\n"
     assert for_sm_90a(ptx) == b".target sm_90a, texmode_independent\n// a note\nwgmma.fence;\n"

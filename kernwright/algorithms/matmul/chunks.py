@@ -1,6 +1,7 @@
 """Operands for matrix units, which move to local memory as they are stored, 16 bytes at a time.
 
-They are f16, or words of 8-bit values. Words come in aligned chunks along the depth, as the units want them.
+They are f16, f32, or words of 8-bit values. All but f16 must come in aligned chunks along the depth, since the units
+can transpose nothing else.
 """
 
 import contextlib
@@ -49,14 +50,31 @@ def lies_along_depth(product: Product, operand: Operand, side: Axes) -> bool:
     """Whether the chunks of an operand, or of its copy, lie along the depth."""
     if product.dot:
         return True
-    feed = Feed.of(product, operand, side, CHUNK, CHUNK, CHUNK)
+    feed = _in_one_chunk(product, operand, side)
     # Only a single axis can be padded to whole chunks without moving the positions that follow it.
-    return feed.along_depth or (feed.width < CHUNK and (len(side) > 1 or len(product.depth) > 1))
+    return feed.along_depth or (feed.width < feed.size and (len(side) > 1 or len(product.depth) > 1))
+
+
+def has_whole_chunks(product: Product) -> bool:
+    return len(product.depth) == 1 and product.sizes[3] % chunk_of(product) == 0
+
+
+def with_right_along_depth(steps: Steps, product: Product) -> Product:
+    """In lines of 128 bytes, by a copy if need be."""
+    right = product.right
+    if lies_along_depth(product, right, product.columns):
+        return product
+    axis = product.view_axis(right, product.depth_axis)[0]
+    return replace(product, right=steps.chunked(right, axis, 8 * chunk_of(product)))
+
+
+def _in_one_chunk(product: Product, operand: Operand, side: Axes) -> Feed:
+    return Feed.of(product, operand, side, *[chunk_of(product)] * 3)
 
 
 def _in_chunks(steps: Steps, product: Product, operand: Operand, side: Axes) -> Operand:
     """The operand, or a copy of it if it cannot be read in aligned chunks."""
-    if product.dot or Feed.of(product, operand, side, CHUNK, CHUNK, CHUNK).width == CHUNK:
+    if product.dot or _in_one_chunk(product, operand, side).width == chunk_of(product):
         return operand
     axis = product.depth_axis if lies_along_depth(product, operand, side) else list(side)[-1]
-    return steps.chunked(operand, product.view_axis(operand, axis)[0], CHUNK)
+    return steps.chunked(operand, product.view_axis(operand, axis)[0], chunk_of(product))

@@ -1,5 +1,7 @@
 """f16 and 8-bit products on matrix units, through VK_KHR_cooperative_matrix."""
 
+import math
+
 from kernwright.algorithms import features, knobs
 from kernwright.algorithms.matmul.blocks import WARP, group_cost
 from kernwright.algorithms.matmul.chunks import (
@@ -18,9 +20,16 @@ from kernwright.core.device_info import DeviceInfo, MatrixShape
 from kernwright.core.problem import OUTPUT
 from kernwright.core.space import Config, Space
 
+#: For each compute unit, in a product that is small enough to be bound by latency.
+_FEW_SUMS = 4096
+
 
 class CooperativeMatrices(Method):
-    """Each sub-group sums `rows` by `columns` values. Shared memory holds `stages` steps of `depth`."""
+    """Each sub-group sums `rows` by `columns` values. Shared memory holds `stages` steps of `depth`.
+
+    A product with few blocks spends its time waiting for each step's operands. It takes long steps, and `slices`
+    sub-groups share each of those, so that there are enough work-items to fetch one at once.
+    """
 
     def space(self, product: Product, device: DeviceInfo) -> Space | None:
         shape = _shape(product, device)
@@ -30,14 +39,18 @@ class CooperativeMatrices(Method):
         least = max(shape.k // WORD if product.dot else shape.k, chunk)
         sides = ((product.left, product.rows), (product.right, product.columns))
         along_depth = [lies_along_depth(product, *side) for side in sides]
+        is_small = math.prod(product.sizes[:3]) <= _FEW_SUMS * device.cores
 
         def cost(config: Config) -> float | None:
             rows, columns, depth, stages = (config[name] for name in ("rows", "columns", "depth", "stages"))
             height, width = rows * config["row_warps"], columns * config["column_warps"]
-            warps = config["row_warps"] * config["column_warps"]
+            warps, slices = _warps(config), config["slices"]
             items, steps = warps * device.subgroup_size, ceil_div(ceil_div(product.sizes[3], config["splits"]), depth)
             if (
                 warps > 8
+                or depth % (least * slices)
+                or depth > (8 if is_small else 4) * least * slices
+                or (slices > 1 and (not is_small or config["splits"] > 8 or depth > 2 * product.sizes[3]))
                 or items > device.max_local_size
                 or rows * columns > 128 * device.subgroup_size
                 or stages > steps
@@ -54,7 +67,8 @@ class CooperativeMatrices(Method):
             "columns": [shape.n * count for count in (1, 2, 3, 4, 6)],
             "row_warps": [1, 2, 4],
             "column_warps": [1, 2, 4],
-            "depth": [least * count for count in (1, 2, 4)],
+            "slices": [1, 2, 4, 8] if is_small else [1],
+            "depth": [least * count for count in (1, 2, 4, *(8, 16) * is_small)],
             "stages": [1, 2],
             "splits": split_counts(product, 16 * chunk),
         }
@@ -72,8 +86,12 @@ class CooperativeMatrices(Method):
                 "chunks": _chunks(config, shape, chunk_of(part), [feed.along_depth for feed in feeds]),
                 "store_width": min(knobs.aligned_width(part.outputs[OUTPUT], part.column_axis), 4),
             }
-            size *= config["row_warps"] * config["column_warps"]
+            size *= _warps(config)
             steps.run_groups("matmul/cooperative.jinja", part, blocking.grid.items, size, 4, True, **context)
+
+
+def _warps(config: Config) -> int:
+    return int(config["row_warps"] * config["column_warps"] * config["slices"])
 
 
 def _shape(product: Product, device: DeviceInfo) -> MatrixShape | None:
@@ -90,5 +108,5 @@ def _chunks(config: Config, shape: MatrixShape, chunk: int, along_depth: list[bo
         size * (depth // chunk | 1) if along else depth * (size // chunk | 1)
         for size, along in zip(sizes, along_depth, strict=True)
     )
-    results = shape.m * (config["columns"] // 4 + 2) * config["row_warps"] * config["column_warps"]
+    results = shape.m * (config["columns"] // 4 + 2) * _warps(config)
     return int(max(config["stages"] * stage, results))

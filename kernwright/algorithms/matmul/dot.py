@@ -31,7 +31,10 @@ class Dot(NamedTuple):
 
     def add(self, dialect: Dialect, total: str, left: str, right: str, width: int) -> str:
         """The statement that adds the products of one word with a vector of words to a vector of sums."""
-        if self.instruction == Feature.INTEGER_DOT_PRODUCT:
-            dialect.extensions.add("GL_EXT_spirv_intrinsics")
         name = dialect.helper(f"add_dot{width}", "add_dot", template="matmul/dot.jinja", dot=self, width=width)
+        return f"{total} = {name}({total}, {left}, {right});"
+
+    def add_lanewise(self, dialect: Dialect, total: str, left: str, right: str) -> str:
+        """The same where both are vectors of four words. It needs a GPU's instruction."""
+        name = dialect.helper("add_dots", "add_dots", template="matmul/dot.jinja", dot=self)
         return f"{total} = {name}({total}, {left}, {right});"

@@ -54,8 +54,7 @@ def integer_algorithms(
         *(_OnUnits(name, method, product, bias) for name, method in (paired or {}).items()),
         *(_OnUnits(name, method, product, bias, run=CHUNK_BYTES) for name, method in matrix_units().items()),
     ]
-    # No GPU's matrix units have run the 8-bit kernels yet. So only a search, which checks each result, may choose them.
-    return [packed, direct, blocks, *units] if product.sizes[1] <= 8 else [blocks, packed, direct, *units]
+    return [packed, direct, blocks, *units] if product.sizes[1] <= 8 else [*units, blocks, packed, direct]
 
 
 @dataclass(frozen=True)

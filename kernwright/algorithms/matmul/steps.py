@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from kernwright.codegen.access import Lanes, Point
 from kernwright.codegen.dialect import ceil_div, round_up
 from kernwright.codegen.grid import Grid
 from kernwright.codegen.kernel import KernelSpec, render
-from kernwright.codegen.view import View
+from kernwright.codegen.view import View, Views
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.epilogue import Epilogue
 from kernwright.core.plan import Buffer, Launch, Plan
@@ -75,6 +75,13 @@ class Steps:
         aliased = aliased_inputs(self.problem) if product.outputs[OUTPUT].name == OUTPUT else ()
         spec = replace(spec, epilogue=product.epilogue, aliased=aliased, cooperative=True, subgroups=in_subgroups)
         self.launches.append(render(spec, self.device))
+
+    def run_together(
+        self, template: str, views: Views, groups: int, size: int, width: int, context: Mapping[str, Any]
+    ) -> None:
+        """As `run_groups`, for a kernel that computes the whole problem and is more than one product."""
+        spec = KernelSpec(self.problem.op.name, template, views, groups * size, size, width, context)
+        self.launches.append(render(replace(spec, epilogue=self.problem.epilogue, cooperative=True), self.device))
 
     def move(self, movement: Movement) -> None:
         """Adds a copy, with its untuned config: it is a small part of the whole."""

@@ -2,7 +2,15 @@
 
 from dataclasses import replace
 
-from kernwright.algorithms.matmul.chunks import CHUNK, chunk_of, chunked_blocking, lies_along_depth, suits_units
+from kernwright.algorithms.matmul.chunks import (
+    CHUNK,
+    chunk_of,
+    chunked_blocking,
+    has_whole_chunks,
+    lies_along_depth,
+    suits_units,
+    with_right_along_depth,
+)
 from kernwright.algorithms.matmul.form import Product
 from kernwright.algorithms.matmul.method import Method, by_cost, split_counts
 from kernwright.algorithms.matmul.steps import Steps
@@ -119,7 +127,5 @@ def _resident(config: Config, steps: int) -> int:
 
 def _with_weights_along_depth(steps: Steps, product: Product) -> Product:
     """Only such a right operand can have its columns reordered, which lets a work-item store eight sums at once."""
-    right, in_chunks = product.right, len(product.depth) == 1 and product.sizes[3] % CHUNK == 0
-    if not steps.is_constant(right.view) or not in_chunks or lies_along_depth(product, right, product.columns):
-        return product
-    return replace(product, right=steps.chunked(right, product.view_axis(right, product.depth_axis)[0], _LINE))
+    is_free = steps.is_constant(product.right.view) and has_whole_chunks(product)
+    return with_right_along_depth(steps, product) if is_free else product
