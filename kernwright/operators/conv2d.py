@@ -40,7 +40,7 @@ from kernwright.operators.common.images import (
 )
 from kernwright.operators.common.integers import ProductOp, is_integer, refuse_quants
 from kernwright.operators.common.windows import Window
-from kernwright.operators.depthwise_conv2d import DepthwiseTiles, IntegerDepthwise, depthwise_algorithms
+from kernwright.operators.depthwise_conv2d import DepthwiseTiles, depthwise_algorithms, integer_depthwise_algorithms
 from kernwright.operators.paired_pixels import PairedPixels, has_few_channels
 from kernwright.operators.winograd import winograd_algorithms
 
@@ -139,7 +139,7 @@ class Conv2d(ProductOp):
         planar = problem.params["layout"] == "NCHW"
         if _filters(problem).c == 1 and problem.params["groups"] > 1:
             if is_integer(problem):
-                return [IntegerDepthwise("c_hw" if planar else "chw_")]
+                return integer_depthwise_algorithms("c_hw" if planar else "chw_")
             return depthwise_algorithms(problem, device) if planar else [_DepthwiseByPixel()]
         by_channel = _product(problem)
         units, paired = matrix_units().items(), {}

@@ -39,6 +39,7 @@ from kernwright.operators.common.images import (
 from kernwright.operators.common.integers import ProductOp, is_integer, refuse_quants
 from kernwright.operators.common.quantization import ROUNDINGS, parse_quantization, requantization
 from kernwright.operators.common.windows import Window
+from kernwright.operators.depthwise_dots import DepthwiseDots
 
 
 class DepthwiseConv2d(ProductOp):
@@ -123,8 +124,9 @@ class DepthwiseConv2d(ProductOp):
 
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
         if is_integer(problem):
-            return [IntegerDepthwise(_weight_axes(problem))]
-        return depthwise_algorithms(problem, device)
+            return integer_depthwise_algorithms(_weight_axes(problem))
+        dots = [DepthwiseDots(_weight_axes(problem))] * (problem.first_input.dtype in QUANTIZED)
+        return [*dots, *depthwise_algorithms(problem, device)]
 
     def tags(self, problem: Problem) -> Sequence[str]:
         return [*Window.of(problem).tags(), activations.activation_tag(problem.epilogue.activation)]
@@ -216,6 +218,10 @@ def depthwise_algorithms(problem: Problem, device: DeviceInfo) -> Sequence[Algor
     staged = Staged(tiles, {"vector_width": width, "columns": columns, "rows": 2 if output.w > 8 else 4})
     narrow = width * problem.output.itemsize < 8 or output.w <= 16
     return (staged, tiles) if narrow and knobs.is_large(device, problem.output) else (tiles, staged)
+
+
+def integer_depthwise_algorithms(weight_axes: str) -> Sequence[Algorithm]:
+    return DepthwiseDots(weight_axes), IntegerDepthwise(weight_axes)
 
 
 class DepthwiseTiles(Tiled):
