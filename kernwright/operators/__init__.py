@@ -13,6 +13,7 @@ from kernwright.operators.cumsum import CumSum
 from kernwright.operators.depth_to_space import DepthToSpace
 from kernwright.operators.depthwise_conv2d import DepthwiseConv2d
 from kernwright.operators.elementwise import Cast, Elementwise
+from kernwright.operators.excitation import Excitation
 from kernwright.operators.fused import Fused
 from kernwright.operators.gather import Gather
 from kernwright.operators.gemm import Gemm, IntegerGemm
@@ -76,6 +77,7 @@ ALL_OPERATORS: dict[str, Op] = REGISTRY | {
     for op in (
         Fused(),
         ConvBlock(),
+        Excitation(),
         Gather(),
         Scatter(),
         TopK(),

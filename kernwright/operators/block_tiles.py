@@ -13,7 +13,6 @@ from kernwright.algorithms.movement import Movement
 from kernwright.codegen.dialect import ceil_div, round_up
 from kernwright.codegen.grid import Grid
 from kernwright.codegen.index import Index
-from kernwright.codegen.kernel import KernelSpec, render
 from kernwright.codegen.view import Axis, View, Views
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import F32
@@ -33,6 +32,10 @@ _CACHE_BYTES = 512 << 10
 def stage_epilogue(problem: Problem, stage: str) -> Epilogue:
     bias = [Addend(f"{stage}_bias", axis=-1)] * (f"{stage}_bias" in problem.inputs)
     return Epilogue.of(addends=bias, activation=parse_activation(problem.params.get(f"{stage}_activation")))
+
+
+def hidden_channels(problem: Problem) -> int:
+    return problem.inputs["weights"].shape[-1] if "weights" in problem.inputs else problem.output.shape[-1]
 
 
 class RegisterTile(NamedTuple):
@@ -56,7 +59,11 @@ class _Tiling:
 
     @property
     def hidden(self) -> int:
-        return self.problem.inputs["weights"].shape[-1]
+        return hidden_channels(self.problem)
+
+    @property
+    def projects(self) -> bool:
+        return "weights" in self.problem.inputs
 
     @property
     def chunk(self) -> int:
@@ -164,13 +171,13 @@ class _Tiling:
             if "expand_weights" in self.problem.inputs
             else {}
         )
-        return {**expanded, "filtered": self.local_view("filtered", *self.tile)}
+        return expanded | ({"filtered": self.local_view("filtered", *self.tile)} if self.projects else {})
 
     @property
     def fits(self) -> bool:
         room = self.device.local_memory if knobs.lockstep(self.device) else min(self.device.local_memory, _CACHE_BYTES)
         small = sum(view.span * view.itemsize for view in self.local_views.values()) <= room
-        return small and math.prod(self.projecting) <= self.registers
+        return small and (not self.projects or math.prod(self.projecting) <= self.registers)
 
     @property
     def cycles(self) -> float:
@@ -182,7 +189,7 @@ class _Tiling:
             return round_up(tasks, size) * (depth * (math.prod(tile) + sum(tile) / 2) + 6 * math.prod(tile))
 
         pixels, vectors = math.prod(self.tile), self.chunk // self.width
-        work = product(self.projecting, pixels, self.output_vectors, self.chunk) + 200 * size
+        work = product(self.projecting, pixels, self.output_vectors, self.chunk) * self.projects + 200 * size
         work += 2 * round_up(pixels * vectors, size) * Window.of(self.problem).taps
         if "expand_weights" in self.problem.inputs:
             work += product(self.expanding, math.prod(self.box), vectors, x.shape[-1])
@@ -204,13 +211,14 @@ class BlockTiles(Algorithm):
             chunks = sorted({min(size, whole) for size in (16, 24, 32, 48, 64)})
             local_sizes = [size for size in (64, 128, 256) if size <= device.max_local_size]
             space = {
-                "rows": _parts(height, 16),
-                "columns": _parts(width, 16),
+                "rows": even_parts(height, 16),
+                "columns": even_parts(width, 16),
                 "chunk": chunks,
                 "local_size": local_sizes,
             }
         else:
-            space = {"rows": _parts(height, 28), "columns": _parts(width, 56)[-3:], "chunk": [whole], "local_size": [1]}
+            rows, columns = even_parts(height, 28), even_parts(width, 56)[-3:]
+            space = {"rows": rows, "columns": columns, "chunk": [whole], "local_size": [1]}
 
         def cost(config: Config) -> float | None:
             tiling = _Tiling(problem, device, config)
@@ -224,14 +232,11 @@ class BlockTiles(Algorithm):
         epilogues = {stage: stage_epilogue(problem, stage) for stage in (EXPAND, DEPTHWISE)}
         context = {"tiling": tiling, "window": Window.of(problem), "epilogues": epilogues, **tiling.local_views}
         size = config["local_size"]
-        spec = KernelSpec(problem.op.name, "ops/conv_block.jinja", views, tiling.grid.items * size, size, tiling.width)
-        steps.launches.append(
-            render(replace(spec, context=context, epilogue=problem.epilogue, cooperative=True), device)
-        )
+        steps.run_together("ops/conv_block.jinja", views, tiling.grid.items, size, tiling.width, context)
         return steps.plan()
 
 
-def _parts(extent: int, most: int) -> list[int]:
+def even_parts(extent: int, most: int) -> list[int]:
     """Sizes that cut an extent into nearly equal parts."""
     return sorted(
         {ceil_div(extent, ceil_div(extent, size)) for size in (1, 2, 4, 7, 8, 14, 16, 28, 56) if size <= most}

@@ -1,6 +1,7 @@
-"""A 1x1 convolution in NHWC together with the layers before it, whose results then never reach memory.
+"""Convolutions in NHWC as one layer, whose inner results never reach memory.
 
-Those are a depthwise convolution, with or without a 1x1 expansion before it, or the gate of a squeeze-and-excitation.
+A depthwise one has a 1x1 expansion before it, a 1x1 projection after it, or both. A projection may instead follow the
+gate of a squeeze-and-excitation.
 """
 
 import math
@@ -18,7 +19,8 @@ from kernwright.core.dtypes import F16, F32, FLOATS, HostArray
 from kernwright.core.epilogue import Epilogue
 from kernwright.core.problem import Algorithm, Op, Pick, Problem
 from kernwright.core.tensor import TensorSpec
-from kernwright.operators.block_tiles import DEPTHWISE, EXPAND, BlockTiles, stage_epilogue
+from kernwright.operators.block_tensor_cores import BlockTensorCores, pays_on_tensor_cores
+from kernwright.operators.block_tiles import DEPTHWISE, EXPAND, BlockTiles, hidden_channels, stage_epilogue
 from kernwright.operators.common import activations
 from kernwright.operators.common.images import EDGES
 from kernwright.operators.common.windows import Window
@@ -56,16 +58,19 @@ class ConvBlock(Op):
         expand: Problem | None = None,
         depthwise: Problem | None = None,
         gate: TensorSpec | None = None,
-        project: Problem,
+        project: Problem | None = None,
     ) -> Problem:
         """From the problems of the separate convolutions. `gate` has a factor for each image and channel."""
         stages = {name: stage for name, stage in ((EXPAND, expand), (DEPTHWISE, depthwise)) if stage}
-        inputs, constants = {"x": (expand or depthwise or project).first_input}, list[str]()
-        params: dict[str, Any] = {"layout": "NHWC", **Window.of(depthwise or project)._asdict()}
+        first, *_, last = [own for own in (expand, depthwise, project) if own] * 2
+        inputs, constants = {"x": first.first_input}, list[str]()
+        params: dict[str, Any] = {"layout": "NHWC", **Window.of(depthwise or last)._asdict()}
         for name, stage in stages.items():
             inputs |= {f"{name}_{own}": spec for own, spec in stage.inputs.items() if own != "x"}
             constants += [f"{name}_{own}" for own in stage.constants]
             params[f"{name}_activation"] = activations.as_argument(stage.epilogue.activation)
+        if project is None:
+            return Problem(self, inputs, last.output, params, constants=tuple(constants))
         inputs |= ({"gate": gate} if gate else {}) | {
             name: spec for name, spec in project.inputs.items() if name != "x"
         }
@@ -79,29 +84,31 @@ class ConvBlock(Op):
         for stage in (stage for stage in (EXPAND, DEPTHWISE) if f"{stage}_weights" in inputs):
             params = {**window, "groups": x.shape[-1]} if stage == DEPTHWISE else {}
             x = _convolved(x, inputs[f"{stage}_weights"], stage_epilogue(problem, stage), inputs, **params)
-        return _convolved(x, inputs["weights"], problem.epilogue, inputs)
+        return _convolved(x, inputs["weights"], problem.epilogue, inputs) if "weights" in inputs else x
 
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
         if "gate" not in problem.inputs:
-            return [BlockTiles()]
+            return [BlockTensorCores(), BlockTiles()]
         methods = {**matrix_units(), "blocks": LocalBlocks()}
         return [*(GatedWeights(name, method) for name, method in methods.items()), BlockTiles()]
 
     def tags(self, problem: Problem) -> Sequence[str]:
-        outputs, *_, hidden = problem.inputs["weights"].shape
-        return [f"m{hidden}", f"o{outputs}", *(["gated"] if "gate" in problem.inputs else Window.of(problem).tags())]
+        outputs = f"o{problem.output.shape[-1]}" * ("weights" in problem.inputs)
+        window = ["gated"] if "gate" in problem.inputs else Window.of(problem).tags()
+        return [f"m{hidden_channels(problem)}", outputs, *window]
 
     def kinship(self, problem: Problem) -> Any:
-        return [problem.first_input.dtype.name, self.tags(problem)[2:], "expand_weights" in problem.inputs]
+        stages = [name in problem.inputs for name in ("expand_weights", "weights")]
+        return [problem.first_input.dtype.name, self.tags(problem)[2:], stages]
 
     def tolerance(self, problem: Problem) -> float:
         """Each stage adds its own rounding."""
         return 3 * super().tolerance(problem)
 
     def flops(self, problem: Problem) -> int:
-        x, y, hidden = problem.first_input, problem.output, problem.inputs["weights"].shape[-1]
-        expanding = x.size * hidden if "expand_weights" in problem.inputs else 0
-        return 2 * (expanding + y.size * hidden + y.size // max(y.shape[-1], 1) * hidden * Window.of(problem).taps)
+        x, y, hidden = problem.first_input, problem.output, hidden_channels(problem)
+        products = x.size * ("expand_weights" in problem.inputs) + y.size * ("weights" in problem.inputs)
+        return 2 * hidden * (products + math.prod(y.shape[:-1]) * Window.of(problem).taps)
 
     def example(self, pick: Pick) -> dict[str, Any]:
         dtype, form = pick(FLOATS), pick((EXPAND, EXPAND, DEPTHWISE, "gate"))
@@ -120,17 +127,25 @@ class ConvBlock(Op):
         else:
             window = {"stride": pick((1, 2, (2, 1))), "padding": pick(("same", 1, (0, 2, 1, 0)))}
             x = parts.setdefault(DEPTHWISE, stage(hidden, pick((3, 3, 5)), groups=hidden, **window)).output
+        if form == EXPAND and pick((False, False, True)):
+            return parts
         outputs = pick((7, 16, 24, 40))
         return {**parts, "project": stage(outputs, residual=pick((None, TensorSpec((*x.shape[:3], outputs), dtype))))}
 
 
 def is_likely_faster(problem: Problem, device: DeviceInfo) -> bool:
     """Than the separate layers, where neither has been timed."""
+    if pays_on_tensor_cores(problem, device):
+        return True
     if knobs.lockstep(device):
-        _, height, width, outputs = problem.output.shape
-        return "gate" in problem.inputs and height * width >= _PIXELS_FOR_EACH_OUTPUT * outputs
-    hidden = math.prod(problem.first_input.shape[:-1]) * problem.inputs["weights"].shape[-1] * F32.itemsize
+        return "gate" in problem.inputs and dwarfs_its_weights(problem.output)
+    hidden = math.prod(problem.first_input.shape[:-1]) * hidden_channels(problem) * F32.itemsize
     return hidden > _CORE_CACHE_BYTES
+
+
+def dwarfs_its_weights(projected: TensorSpec) -> bool:
+    _, height, width, outputs = projected.shape
+    return height * width >= _PIXELS_FOR_EACH_OUTPUT * outputs
 
 
 def _convolved(

@@ -72,6 +72,24 @@ def test_tensor_core_kernels_with_their_instructions_emulated(tmp_path):
     assert log == ""
 
 
+@pytest.mark.parametrize(
+    "name", [pytest.param("even window", marks=pytest.mark.thorough), pytest.param("", marks=pytest.mark.slow)]
+)
+def test_fused_blocks_with_their_instructions_emulated(tmp_path, name):
+    test = f"{Path(__file__).with_name('test_block_tensor_cores.py')}::test_blocks_give_the_right_results"
+    arguments = [
+        f"{test}[{name}]" if name else test,
+        "-q",
+        "--slow",
+        "-p",
+        "no:cacheprovider",
+        f"--basetemp={tmp_path / 't'}",
+    ]
+    printed, log = simulated(f"import pytest, sys; sys.exit(pytest.main({arguments!r}))", tmp_path / "log")
+    assert "passed" in printed and "skipped" not in printed
+    assert log == ""
+
+
 def test_the_log_shows_an_overrun(tmp_path):
     code = """
         import kernwright

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernwright.algorithms.variants import Variants
 from kernwright.core.device_info import DeviceInfo
@@ -14,12 +14,21 @@ from kernwright.core.records import Record
 from kernwright.graph.choices import choices_of, records_of
 from kernwright.graph.passes.lowering import Schedule, Step
 from kernwright.graph.passes.places import Place
-from kernwright.operators import ALL_OPERATORS
+from kernwright.operators import ALL_OPERATORS, conv_block, excitation
 from kernwright.operators.block_tiles import DEPTHWISE, EXPAND
 from kernwright.operators.common.windows import Window
-from kernwright.operators.conv_block import ConvBlock, is_likely_faster
+from kernwright.operators.conv_block import ConvBlock, dwarfs_its_weights
+from kernwright.operators.excitation import SQUEEZE, Excitation
 
-_GATE = "gate"
+_GATE, _PROJECT, _POOL, _EXCITE = "gate", "project", "pool", "excite"
+_FORMS = (
+    (EXPAND, DEPTHWISE, _PROJECT),
+    (EXPAND, DEPTHWISE),
+    (DEPTHWISE, _PROJECT),
+    (_POOL, SQUEEZE, _EXCITE, _GATE),
+    (_POOL, SQUEEZE, _EXCITE),
+    (_GATE, _PROJECT),
+)
 
 
 class Block(NamedTuple):
@@ -53,6 +62,13 @@ def _is_faster(block: Block, records: Mapping[Problem, Record], device: DeviceIn
     return faster and _can_run(block.fused.problem, device)
 
 
+def is_likely_faster(problem: Problem, device: DeviceInfo) -> bool:
+    """Than the separate layers, where neither has been timed."""
+    if problem.op.name == Excitation.name:
+        return excitation.is_likely_faster(problem, device)
+    return conv_block.is_likely_faster(problem, device)
+
+
 def _has_a_config(problem: Problem, device: DeviceInfo) -> bool:
     try:
         return len(problem.inputs) < (device.max_buffers or 100) and bool(Variants(problem, device).default)
@@ -68,29 +84,44 @@ def _can_run(problem: Problem, device: DeviceInfo) -> bool:
 
 
 def blocks_of(schedule: Schedule) -> Iterator[Block]:
-    """From the first step on, the longest that start at each. None overlap."""
+    """From the first step on, the first form that starts at each. None overlap."""
     steps, position = schedule.steps, 0
     uses = Counter(place.storage for step in steps for place in step.places.values())
 
     def feeds(step: Step, later: Step) -> bool:
-        place = step.places[OUTPUT]
-        return place.storage.role == "scratch" and uses[place.storage] == 2 and place == later.places["x"]
+        place, gated = step.places[OUTPUT], _gate_of(later)
+        read = gated[1] if gated else later.places["x"]
+        return place.storage.role == "scratch" and uses[place.storage] == 2 and place == read
 
     while position < len(steps):
-        forms = ((EXPAND, DEPTHWISE), (DEPTHWISE,), (_GATE,))
-        runs = ((form, steps[position : position + len(form) + 1]) for form in forms)
-        form, run = next(
-            ((form, run) for form, run in runs if _matches(form, run) and all(map(feeds, run, run[1:]))), ((), ())
-        )
+        runs = ((form, steps[position : position + len(form)]) for form in _FORMS if _starts(form, steps[position:]))
+        form, run = next(((form, run) for form, run in runs if all(map(feeds, run, run[1:]))), ((), ()))
         if run:
-            yield Block(run, _fused(dict(zip(form, run, strict=False)), run[-1]))
+            yield Block(run, (_excitation if _POOL in form else _conv_block)(dict(zip(form, run, strict=True))))
         position += len(run) or 1
 
 
-def _matches(form: Sequence[str], run: Sequence[Step]) -> bool:
-    tests = {EXPAND: _is_expansion, DEPTHWISE: _is_depthwise, _GATE: _gate_of}
-    whole = len(run) == len(form) + 1 and _is_pointwise(run[-1]) and run[-1].problem.output.size > 0
-    return whole and all(tests[stage](step) for stage, step in zip(form, run, strict=False))
+def _starts(form: Sequence[str], steps: Sequence[Step]) -> bool:
+    tests = {
+        **dict.fromkeys((EXPAND, SQUEEZE), _is_expansion),
+        DEPTHWISE: _is_depthwise,
+        _PROJECT: _is_pointwise,
+        _POOL: _is_global_mean,
+        _EXCITE: _is_excitation,
+        _GATE: _gate_of,
+    }
+    stages = dict(zip(form, steps, strict=False))
+    if len(stages) < len(form) or not all(tests[name](own) and own.problem.output.size for name, own in stages.items()):
+        return False
+    if _POOL not in form:
+        return True
+    image, after = stages[_POOL].places["x"], steps[len(form) : len(form) + 1]
+    if image.map.shape[-1] != stages[_EXCITE].problem.output.shape[-1]:
+        return False
+    if not (gated := _GATE in form and _gate_of(stages[_GATE])):
+        return True
+    # A large image is better left as it is, and its gate applied to the weights that come next.
+    return gated[0] == image and not any(_is_pointwise(own) and dwarfs_its_weights(own.problem.output) for own in after)
 
 
 def _is_conv(step: Step) -> bool:
@@ -122,6 +153,15 @@ def _is_depthwise(step: Step) -> bool:
     )
 
 
+def _is_global_mean(step: Step) -> bool:
+    problem = step.problem
+    return problem.op.name == "reduce_mean" and (problem.params["axes"], problem.output.ndim) == ((1, 2), 4)
+
+
+def _is_excitation(step: Step) -> bool:
+    return _is_pointwise(step) and set(step.problem.epilogue.operands) <= {"bias"}
+
+
 def _gate_of(step: Step) -> tuple[Place, Place] | None:
     """The image and its gate, if the step multiplies the two."""
     problem = step.problem
@@ -134,14 +174,34 @@ def _gate_of(step: Step) -> tuple[Place, Place] | None:
     return (image, gate) if fits and (product.params, product.epilogue) == (problem.params, problem.epilogue) else None
 
 
-def _fused(stages: Mapping[str, Step], last: Step) -> Step:
-    op, places = ALL_OPERATORS[ConvBlock.name], dict(last.places)
+def _conv_block(stages: Mapping[str, Step]) -> Step:
+    problems: dict[str, Any] = {stage: step.problem for stage, step in stages.items()}
+    places = _places(stages, (EXPAND, DEPTHWISE))
     if gated := _GATE in stages and _gate_of(stages[_GATE]):
         places["x"], places[_GATE] = gated
-        project = replace(last.problem, inputs={**last.problem.inputs, "x": places["x"].spec})
-        problem = op.problem(gate=places[_GATE].spec, project=project)
-    else:
-        places |= {f"{stage}_{name}": place for stage, step in stages.items() for name, place in step.places.items()}
-        places["x"] = next(iter(stages.values())).places["x"]
-        problem = op.problem(**{stage: step.problem for stage, step in stages.items()}, project=last.problem)
+        project = problems[_PROJECT]
+        problems = {_GATE: gated[1].spec, _PROJECT: replace(project, inputs={**project.inputs, "x": gated[0].spec})}
+    return _fused(stages, ALL_OPERATORS[ConvBlock.name].problem(**problems), places)
+
+
+def _excitation(stages: Mapping[str, Step]) -> Step:
+    problems = {stage: stages[stage].problem for stage in (SQUEEZE, _EXCITE)}
+    gated = stages[_GATE].problem.output if _GATE in stages else None
+    problem = ALL_OPERATORS[Excitation.name].problem(x=stages[_POOL].problem.first_input, gated=gated, **problems)
+    return _fused(stages, problem, _places(stages, (SQUEEZE,)))
+
+
+def _places(stages: Mapping[str, Step], inner: Sequence[str]) -> dict[str, Place]:
+    """The first stage's input and the last one's output. The `inner` stages' own tensors take their stage's name."""
+    places = {
+        f"{stage}_{name}" if stage in inner else name: place
+        for stage, step in stages.items()
+        for name, place in step.places.items()
+    }
+    first, *_, last = (step.places for step in stages.values())
+    return places | {name: own[name] for name, own in (("x", first), (OUTPUT, last)) if name in own}
+
+
+def _fused(stages: Mapping[str, Step], problem: Problem, places: Mapping[str, Place]) -> Step:
+    last = list(stages.values())[-1]
     return replace(last, problem=problem, places={name: places[name] for name in (*problem.inputs, OUTPUT)})

@@ -7,7 +7,9 @@ from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import F16
 from kernwright.core.problem import Problem
 from kernwright.graph.choices import records_of
+from kernwright.graph.passes.blocks import blocks_of
 from kernwright.graph.passes.lowering import Schedule
+from kernwright.operators.block_tensor_cores import pays_on_tensor_cores
 
 #: A layout may cost a few copies of inputs and outputs. One that needs more does not suit the network, as NCHW does not
 #: suit convolutions between linear layers.
@@ -41,6 +43,7 @@ def remembered(schedules: Mapping[str, Schedule], device: DeviceInfo) -> Schedul
         return min(one, other, key=lambda own: sum(records[step.problem].seconds for step in own.steps))
     halves = any(step.problem.output.dtype == F16 for step in one.steps)
     integers = any(step.problem.op.name == "integer_conv2d" for step in one.steps)
-    guess = schedules["NHWC" if halves or integers or device.kind == "cpu" else "NCHW"]
+    fuses = (pays_on_tensor_cores(block.fused.problem, device) for block in blocks_of(schedules["NHWC"]))
+    guess = schedules["NHWC" if halves or integers or device.kind == "cpu" or any(fuses) else "NCHW"]
     shortest = min(one, other, key=lambda own: len(own.steps))
     return shortest if len(guess.steps) - len(shortest.steps) > _COPIES_AT_THE_ENDS else guess

@@ -34,6 +34,32 @@ def test_fused_blocks_give_the_same_results(api, dtype, monkeypatch):
     assert_same(model.run(inputs), run_onnxruntime(source, inputs), 1e-2 if dtype else 1e-5)
 
 
+def excited(size, projected):
+    """An expansion, a filter and a squeeze-and-excitation, as in EfficientNet and MobileNetV3."""
+    net = Sketch(2, 3, size, size)
+    x = net("HardSwish", net.conv(net("Relu", net.conv(net.conv(net.x, 8, 3), 24)), 24, 3, group=24))
+    gate = net("HardSigmoid", net.conv(net("Relu", net.conv(net("GlobalAveragePool", x), 6)), 24))
+    return net.model(net("GlobalAveragePool", net.conv(net("Mul", gate, x), projected))), net.inputs
+
+
+@pytest.mark.parametrize(
+    ("api", "dtype", "size", "last_blocks"),
+    [
+        ("opencl", "f16", 7, ["m6_gated"]),
+        pytest.param("vulkan", None, 18, ["m6", "o4_gated"], marks=pytest.mark.thorough),
+    ],
+)
+def test_a_gate_goes_to_a_small_image_or_else_to_the_weights(api, dtype, size, last_blocks, monkeypatch):
+    monkeypatch.setattr(blocks, "is_likely_faster", lambda problem, device: True)
+    source, inputs = excited(size, 4)
+    model = kernwright.load_onnx(source, None, dtype, device_with(api), layout="NHWC")
+    fused = [
+        layer.config_id[:-11] for layer in model.layers if layer.config_id.startswith(("conv_block", "excitation"))
+    ]
+    assert all(own.endswith(end) for own, end in zip(fused, ["m24_k3x3_s1", *last_blocks], strict=True))
+    assert_same(model.run(inputs), run_onnxruntime(source, inputs), 1e-2 if dtype else 1e-5)
+
+
 def record(step, seconds):
     variants = Variants(step.problem, GPU)
     plan = variants.plan(variants.default)
