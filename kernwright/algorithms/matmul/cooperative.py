@@ -22,6 +22,8 @@ from kernwright.core.space import Config, Space
 
 #: For each compute unit, in a product that is small enough to be bound by latency.
 _FEW_SUMS = 4096
+#: To add one more slice to one sum, which goes through shared memory.
+_SLICE_CYCLES = 0.1
 
 
 class CooperativeMatrices(Method):
@@ -60,7 +62,8 @@ class CooperativeMatrices(Method):
                 return None
             halves, peak = depth * CHUNK // chunk, 1500 * chunk / CHUNK
             rate = peak / (1 + 10 * (rows + columns) / (rows * columns) + (12 - 4 * stages) / halves)
-            return group_cost(product, device, (height, width, depth), ceil_div(items, WARP), config["splits"], rate)
+            cycles = group_cost(product, device, (height, width, depth), ceil_div(items, WARP), config["splits"], rate)
+            return cycles + (slices - 1) * rows * columns * _SLICE_CYCLES
 
         space = {
             "rows": [shape.m * count for count in (1, 2, 4)],
