@@ -200,6 +200,10 @@ class Dialect(ABC):
         """Of floats below 2**22 in size. Ties go to even."""
         return self.convert(f"{self.function('rint')}({value})", "int", width)
 
+    def rescale(self, width: int) -> str:
+        """The name of a function for TensorFlow Lite's product with a Q31 fraction and a power of two."""
+        return self.helper(f"rescale_{self.type('int', width)}", "requantize", steps=None, width=width)
+
     def lane(self, variable: str, width: int, position: int) -> str:
         return variable if width == 1 else self.swizzle(variable, width, [position])
 

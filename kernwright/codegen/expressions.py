@@ -163,8 +163,7 @@ class Expressions:
             bits = dialect.reinterpret(bare(operands[0]), "uint", width)
             return dialect.reinterpret(f"({bits} + 0x800u) & 0xfffff000u", "float", width)
         if function == "rescale":
-            name = dialect.helper(f"rescale_{dialect.type('int', width)}", "requantize", steps=None, width=width)
-            return f"{name}({', '.join(map(bare, operands))})"
+            return f"{dialect.rescale(width)}({', '.join(map(bare, operands))})"
         if function == "round_to_half":
             halves = View("", F16, {}, 16)
             return dialect.decode(halves, dialect.encode(halves, operands[0], width), width)

@@ -75,6 +75,12 @@ class OpenCL(Dialect):
             return super().nearest_int(value, width)
         return f"({self.reinterpret(f'{value} + 0x1.8p23f', 'int', width)} - 0x4b400000)"
 
+    def rescale(self, width: int) -> str:
+        """A 64-bit product takes a third of the steps, but a phone's GPU has to emulate it."""
+        if not (self.device.has(Feature.SIZED_INTEGERS) and (self._unaligned or self.device.has(Feature.PTX_MMA))):
+            return super().rescale(width)
+        return self.helper(f"rescale_{self.type('int', width)}", "wide_rescale", template=self.template, width=width)
+
     def use_subgroups(self) -> None:
         """NVIDIA's compiler has no extension for them, but its warps are in order and PTX can shuffle."""
         if not self.device.has(Feature.PTX_MMA):

@@ -18,12 +18,13 @@ from kernwright.codegen.grid import Grid
 from kernwright.codegen.view import View
 from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.dtypes import S32, U32
-from kernwright.core.epilogue import INPUT_ZERO, RESULT, WEIGHT_ZERO
+from kernwright.core.epilogue import INPUT_ZERO, RESULT, WEIGHT_ZERO, Epilogue
 from kernwright.core.expression import load, rewritten
 from kernwright.core.plan import Plan
 from kernwright.core.problem import OUTPUT, Algorithm, Problem
 from kernwright.core.space import Config, Space
 from kernwright.operators.common.images import Image, axes_of
+from kernwright.operators.common.quantization import spelled_out
 from kernwright.operators.common.windows import Window
 
 #: Tiles are limited by the code that they unroll to, and by the registers that their weights take.
@@ -121,13 +122,15 @@ class DepthwiseDots(Algorithm):
         [expression] = rewritten([problem.epilogue.expression], {biased: load(RESULT, S32)}.get)
         dot = Dot(problem.first_input.dtype.kind == "i", weights.dtype.kind == "i", dot_instruction(device))
         context = {**context, "dot": dot, "from_bias": expression != problem.epilogue.expression}
+        if requantization := problem.epilogue.requantization:
+            expression = spelled_out(expression, requantization, problem.output.dtype)
         tile = {
             "h": config["rows"],
             "w": config["columns"],
             axes[-1]: WORD * (config["columns"] if words.planar else 1),
         }
         tiling = Tiling("ops/depthwise_dots.jinja", views, Grid(views[OUTPUT].extents, tile), WORD, context)
-        steps.run("", tiling, config["local_size"], replace(problem.epilogue, expression=expression))
+        steps.run("", tiling, config["local_size"], Epilogue(expression, problem.epilogue.axes))
         return steps.plan()
 
 

@@ -90,6 +90,10 @@ def test_rescaling(device):
     rng = np.random.default_rng(0)
     ranges = {"a": (-(2**20), 2**20), "b": (2**30, 2**31), "c": (-31, 10)}
     arrays = {name: rng.integers(*ends, 4096, np.int32) for name, ends in ranges.items()}
+    # With a multiplier of a half, small sums are ties in one rounding or in both.
+    sums = [*range(-40, 40), 1 - 2**31, 2**31 - 1]
+    edges = np.array(list(itertools.product(sums, (0, 2**30, 2**31 - 1), (-31, -3, -2, -1, 0))), np.int32)
+    arrays = {name: np.append(arrays[name], column) for name, column in zip(arrays, edges.T, strict=True)}
     check(device, [apply("rescale", *(load(name, np.dtype("i4")) for name in arrays))], arrays)
 
 

@@ -124,11 +124,11 @@ def test_a_warp_that_stores_fewer_runs_of_16_bytes_than_it_has_work_items(device
     check_ptx(device, problem, "tensor_cores", wanted={"rows": 16, "columns": 48})
 
 
-def depthwise(layout, kernel, types, weight_zero, rounding="onnx", **window):
+def depthwise(layout, kernel, types, weight_zero, rounding="onnx", scale=0.1, **window):
     (x, weights), planar = types.split(), layout == "NCHW"
     image = TensorSpec((2, 12, 9, 20) if planar else (2, 9, 20, 12), x)
     filters = TensorSpec((12, 1, *kernel) if planar else (1, *kernel, 12), weights)
-    quants = {"input_quant": (0.1, 77), "weight_quant": (0.1, weight_zero), "output_quant": (9, 9)}
+    quants = {"input_quant": (0.1, 77), "weight_quant": (scale, weight_zero), "output_quant": (9, 9)}
     params = {"layout": layout, "rounding": rounding, "padding": "same", **quants, **window}
     return describe("depthwise_conv2d", image, filters, TensorSpec(12, "s32"), **params)
 
@@ -139,6 +139,7 @@ def depthwise(layout, kernel, types, weight_zero, rounding="onnx", **window):
     [
         ((3, 3), "u8 s8", 0, {}),
         pytest.param((3, 3), "u8 u8", 120, {"stride": 2, "rounding": "tflite"}, marks=pytest.mark.thorough),
+        pytest.param((3, 3), "s8 s8", 5, {"rounding": "tflite", "scale": 0.5 ** np.arange(12)}, marks=pytest.mark.slow),
         pytest.param((5, 5), "s8 s8", -3, {"stride": (1, 2)}, marks=pytest.mark.slow),
         pytest.param((3, 2), "s8 u8", 200, {"dilation": (2, 3), "padding": (0, 1, 5, 0)}, marks=pytest.mark.slow),
     ],

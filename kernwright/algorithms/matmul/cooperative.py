@@ -63,7 +63,7 @@ class CooperativeMatrices(Method):
             halves, peak = depth * CHUNK // chunk, 1500 * chunk / CHUNK
             rate = peak / (1 + 10 * (rows + columns) / (rows * columns) + (12 - 4 * stages) / halves)
             cycles = group_cost(product, device, (height, width, depth), ceil_div(items, WARP), config["splits"], rate)
-            return cycles + (slices - 1) * rows * columns * _SLICE_CYCLES
+            return float(cycles + (slices - 1) * rows * columns * _SLICE_CYCLES)
 
         space = {
             "rows": [shape.m * count for count in (1, 2, 4)],

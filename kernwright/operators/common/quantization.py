@@ -69,8 +69,23 @@ def requantized(
         return saturated(cast(total, F32) * load("multipliers"), zero, low, high), tables
     for name, values in (("multipliers", steps.multipliers), ("shifts", steps.shifts)):
         tables[name] = np.resize(np.array(values, S32), len(weights.scales))
-    scaled = apply("rescale", total, load("multipliers", S32), load("shifts", S32))
-    return cast(apply("min", apply("max", scaled, low - zero), high - zero) + zero, dtype), tables
+    return _rescaled(total, load("multipliers", S32), load("shifts", S32), (zero, low, high), dtype), tables
+
+
+def spelled_out(total: Expr, steps: Requantization, dtype: DType) -> Expr:
+    """A requantization as an expression. Where its numbers differ between channels, it loads them from the tables."""
+    if len(steps.multipliers) == 1:
+        multiplier, shift = constant(steps.multipliers[0], S32), constant(steps.shifts[0], S32)
+    else:  # The bound changes no value, but from a bound of 0 a compiler sees that nothing is shifted left.
+        most = constant(max(*steps.shifts, 0), S32)
+        multiplier, shift = load("multipliers", S32), apply("min", load("shifts", S32), most)
+    levels = [constant(level, S32) for level in (steps.zero_point, steps.low, steps.high)]
+    return _rescaled(total, multiplier, shift, levels, dtype)
+
+
+def _rescaled(total: Expr, multiplier: Expr, shift: Expr, levels: Sequence[Expr], dtype: DType) -> Expr:
+    (zero, low, high), scaled = levels, apply("rescale", total, multiplier, shift)
+    return cast(apply("min", apply("max", scaled, low - zero), high - zero) + zero, dtype)
 
 
 def requantization(
