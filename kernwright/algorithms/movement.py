@@ -4,7 +4,7 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,9 @@ from kernwright.core.space import Config, Space
 from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
 
 EXAMPLE_TYPES = ("f32", "f16", "u8", "s64", "s8", "s32")
+#: The axis of the grid that counts within a patch.
+_SIDE = "side"
+_LINE = 128
 
 
 def same_point(at: Point) -> Point:
@@ -72,7 +75,8 @@ class Movement:
                 return names[position]
         return max(names[:-1], key=self.axes.__getitem__)
 
-    def tiling(self, vector_width: int, run: int, repeat: int) -> Tiling:
+    def tiling(self, vector_width: int, run: int, repeat: int, patch: int = 1) -> Tiling:
+        """`patch` neighbouring work-items take tiles along the outer axis, before the next steps along the inner."""
         tile = {self.outer: repeat, self.inner: run, **self.whole}
         names = list(self.axes)
         extents = {**{name: self.axes[name] for name in names[:-1]}, **self.blocks, self.inner: self.axes[self.inner]}
@@ -83,9 +87,17 @@ class Movement:
         sources, targets = offsets(self.source_at, points, corner), offsets(self.target_at, points, corner)
         context = {"movement": self, "sources": sources, "targets": targets}
         views = {"x": self.source, OUTPUT: self.target}
+        if patch > 1:
+            extents, tile = {**extents, _SIDE: patch * repeat}, {**tile, self.outer: patch * repeat, _SIDE: repeat}
+            context["movement"] = replace(
+                self, source_at=self._in_patch(self.source_at), target_at=self._in_patch(self.target_at)
+            )
         return Tiling(
             "ops/move.jinja", views, Grid(extents, tile, (self.inner,)), vector_width, context, self.independent
         )
+
+    def _in_patch(self, mapping: Callable[[Point], Point]) -> Callable[[Point], Point]:
+        return lambda at: mapping({**at, self.outer: at[self.outer] + at[_SIDE]})
 
     def space(self, device: DeviceInfo) -> Space:
         length, block, lockstep = self.axes[self.inner], math.prod(self.whole.values()), knobs.lockstep(device)
@@ -107,6 +119,25 @@ class Movement:
             "repeat": [count for count in (1, 2, 4, 8) if count <= max(self.axes[self.outer], 1)],
         }
         return Space(space, self._guess(device, block), allows)
+
+    def with_patches(self, space: Space) -> Space:
+        """Adds `patch`, where neighbours along the inner axis would each read a line of memory of their own."""
+        if not self.blocks or self.independent or self._source_step() * self.source.itemsize < _LINE:
+            return space
+
+        def allows(config: Config) -> bool:
+            divides = "patch" not in config or self.axes[self.outer] % (config["patch"] * config["repeat"]) == 0
+            return divides and space.allows(config)
+
+        return Space(
+            {**space.knobs, "patch": [None, 2, 4, 8, 16]}, {**space.preferred, "repeat": 1, "patch": 8}, allows
+        )
+
+    def _source_step(self) -> int:
+        """The elements of the source's memory between neighbours along the inner axis."""
+        corner = dict.fromkeys([*self.axes, *self.blocks], 0)
+        moved: Any = offsets(self.source_at, [{**corner, self.inner: 1}], corner)[0]
+        return abs(sum(moved.get(name, 0) * axis.stride for name, axis in self.source.axes.items()))
 
     def _guess(self, device: DeviceInfo, block: int) -> Config:
         length, size = self.axes[self.inner], self.target.itemsize
@@ -147,10 +178,11 @@ class MoveTiles(Tiled):
         self._movement = movement
 
     def tile_space(self, problem: Problem, device: DeviceInfo) -> Space:
-        return self._movement.space(device)
+        space = self._movement.space(device)
+        return self._movement.with_patches(space) if knobs.lockstep(device) else space
 
     def tiling(self, problem: Problem, config: Config) -> Tiling:
-        return self._movement.tiling(config["vector_width"], config["run"], config["repeat"])
+        return self._movement.tiling(config["vector_width"], config["run"], config["repeat"], config.get("patch", 1))
 
 
 class FlatMoves(Tiled):

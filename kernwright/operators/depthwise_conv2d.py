@@ -215,7 +215,12 @@ def depthwise_algorithms(problem: Problem, device: DeviceInfo) -> Sequence[Algor
     output = Image.of(problem.output, problem.params["layout"])
     width = knobs.aligned_width(_views(problem)[OUTPUT], "w")
     columns = ceil_div(output.w, width) if output.w <= 16 else 4
-    staged = Staged(tiles, {"vector_width": width, "columns": columns, "rows": 2 if output.w > 8 else 4})
+    guess = {"vector_width": width, "columns": columns, "rows": 2 if output.w > 8 else 4}
+    if width == 1 and output.w > 16:
+        # In rows of odd length, tall tiles of four columns read few values twice, and spread over the memory's banks.
+        rows = min(ceil_div(output.h, 4), 9)
+        guess = {"vector_width": 4, "columns": 1, "rows": rows, "local_size": 256}
+    staged = Staged(tiles, guess)
     narrow = width * problem.output.itemsize < 8 or output.w <= 16
     return (staged, tiles) if narrow and knobs.is_large(device, problem.output) else (tiles, staged)
 

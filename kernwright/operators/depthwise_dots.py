@@ -100,7 +100,9 @@ class DepthwiseDots(Algorithm):
         def allows(config: Config) -> bool:
             return bool(config["rows"] * config["columns"] * WORD * words.count * words.table["across"] <= _MOST_DOTS)
 
-        size = knobs.affordable(device, 16 if words.window.stride == (1, 1) else 8, problem.output.size // WORD)
+        size = knobs.affordable(
+            device, 16 if words.window.stride == (1, 1) or words.planar else 4, problem.output.size // WORD
+        )
         rows, columns = max(size // 4, 2), 4 if size >= 8 else 2
         if size == 16 and output.w % 7 == 0:
             rows, columns = 2, 14 if output.w == 14 else 7

@@ -66,7 +66,12 @@ class Lrn(Op):
         return by_images(problem, compute)
 
     def algorithms(self, problem: Problem, device: DeviceInfo) -> Sequence[Algorithm]:
-        return LrnTiles(), Staged(LrnTiles(), {"columns": 4, "rows": 1})
+        geometry, tiles = _Geometry(problem), LrnTiles()
+        if geometry.down != "h" or geometry.along != "w":
+            return tiles, Staged(tiles, {"columns": 4, "rows": 1})
+        staged = Staged(tiles, {"columns": 1, "rows": 5, "local_size": 256})
+        is_odd = knobs.aligned_width(geometry.views["x"], "w") == 1
+        return (staged, tiles) if is_odd and knobs.is_large(device, problem.output) else (tiles, staged)
 
     def tags(self, problem: Problem) -> Sequence[str]:
         return [problem.params["kind"], f"n{problem.params['size']}"]
@@ -177,7 +182,7 @@ class LrnTiles(Tiled):
         shares_rows = len(geometry.reach_down) > 1
         if lockstep:
             wanted = (
-                (16 if width * problem.output.itemsize < 4 else 4 if width == 1 else 8)
+                (16 if width * problem.output.itemsize < 4 else 4 if width == 1 or geometry.down == "h" else 8)
                 if shares_rows
                 else max(2, 8 // width)
             )

@@ -77,3 +77,12 @@ def test_every_algorithm(device, name):
         for variants, config in each_algorithm(ALL_OPERATORS[name], info):
             verifier = Verifier(device, Fixture.of(variants.problem), misaligned=True)
             assert verifier.fault(*verifier.load(variants.plan(config))) is None, (variants.problem.to_json(), config)
+
+
+@pytest.mark.parametrize(("patch", "repeat"), [(8, 1), (2, 4)])
+def test_patches_of_a_transposition(device, patch, repeat):
+    """Few examples have rows as long as this takes."""
+    problem = kernwright.describe("transpose1xw", kernwright.TensorSpec((131, 125), "f16"))
+    variants, verifier = Variants(problem, as_gpu(device.info)), Verifier(device, Fixture.of(problem), misaligned=True)
+    config = variants.completed({"patch": patch, "repeat": repeat})
+    assert verifier.fault(*verifier.load(variants.plan(config))) is None

@@ -79,7 +79,9 @@ def spelled_out(total: Expr, steps: Requantization, dtype: DType) -> Expr:
     else:  # The bound changes no value, but from a bound of 0 a compiler sees that nothing is shifted left.
         most = constant(max(*steps.shifts, 0), S32)
         multiplier, shift = load("multipliers", S32), apply("min", load("shifts", S32), most)
-    levels = [constant(level, S32) for level in (steps.zero_point, steps.low, steps.high)]
+    zero, low, high = levels = [constant(level, S32) for level in (steps.zero_point, steps.low, steps.high)]
+    if max(steps.shifts) < 0:  # The sum cannot overflow, and a GPU may have one instruction for it and its bounds.
+        return cast(apply("max", apply("min", apply("rescale", total, multiplier, shift) + zero, high), low), dtype)
     return _rescaled(total, multiplier, shift, levels, dtype)
 
 
