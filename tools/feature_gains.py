@@ -116,6 +116,13 @@ def cases():
             ("direct",),
             "texture",
         ),
+        (
+            Feature.INTEGER_DOT_PRODUCT,
+            "GEMM 2048³, s8, blocks",
+            gemm(2048, 2048, 2048, "s8", trans_b=True),
+            ("blocks",),
+            "dot",
+        ),
         (Feature.COOPERATIVE_MATRIX, "GEMM 2048³", gemm(2048, 2048, 2048, "f16"), units),
         (Feature.COOPERATIVE_MATRIX, "3x3 convolution 32x28x28x128", conv, units),
         (Feature.COOPERATIVE_MATRIX, "Attention 8x12x512x64", attention("f16"), units),
