@@ -33,7 +33,7 @@ from kernwright.operators.common.images import EDGES
 from kernwright.operators.conv2d import Conv2d
 
 SQUEEZE = "squeeze"
-#: What one work-group reads in the time that the other launches would take, with many images and with few.
+#: What one work-group reads in the time that the other launches would take, on a GPU with many images or not.
 _MOST_BYTES, _MOST_BYTES_ALONE = 1 << 20, 1 << 18
 
 
@@ -103,8 +103,8 @@ def _gates(problem: Problem) -> bool:
 def is_likely_faster(problem: Problem, device: DeviceInfo) -> bool:
     """Than the separate layers, where neither has been timed."""
     x = problem.first_input
-    most = _MOST_BYTES if 8 * x.shape[0] >= device.cores else _MOST_BYTES_ALONE
-    return knobs.lockstep(device) and x.nbytes <= most * x.shape[0]
+    has_many = knobs.lockstep(device) and 8 * x.shape[0] >= device.cores
+    return x.nbytes <= (_MOST_BYTES if has_many else _MOST_BYTES_ALONE) * x.shape[0]
 
 
 class _ByImage(Algorithm):
