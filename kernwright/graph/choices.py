@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from kernwright.algorithms.variants import Variants
@@ -21,6 +21,9 @@ from kernwright.tuner.history import generator_of
 
 _VERSION = 2
 
+#: Is given each plan as soon as it is known, so that compiling need not wait for the last.
+Chosen = Callable[[Plan], None]
+
 
 def records_of(problems: Iterable[Problem], device: DeviceInfo) -> dict[Problem, Record]:
     """None of them if the database is damaged: a network then runs untuned."""
@@ -33,11 +36,15 @@ def records_of(problems: Iterable[Problem], device: DeviceInfo) -> dict[Problem,
     return {problem: record for problem, record in found.items() if record}
 
 
-def choices_of(problems: Iterable[Problem], device: DeviceInfo) -> dict[Problem, Choice]:
+def choices_of(problems: Iterable[Problem], device: DeviceInfo, chosen: Chosen | None = None) -> dict[Problem, Choice]:
     """What `prepare` would choose for each."""
-    distinct = dict.fromkeys(problems)
+    distinct, choices = dict.fromkeys(problems), {}
     records, cache = records_of(distinct, device), BinaryCache(cache_path())
-    return {problem: _choice(Variants(problem, device), records.get(problem), cache) for problem in distinct}
+    for problem in distinct:
+        choices[problem] = _choice(Variants(problem, device), records.get(problem), cache)
+        if chosen:
+            chosen(choices[problem].plan)
+    return choices
 
 
 def _choice(variants: Variants, record: Record | None, cache: BinaryCache) -> Choice:

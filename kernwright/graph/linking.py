@@ -12,7 +12,7 @@ from kernwright.core.dtypes import HostArray, unsigned
 from kernwright.core.errors import UnsupportedError
 from kernwright.core.plan import Buffer, Launch, Plan
 from kernwright.core.tensor import TensorSpec
-from kernwright.graph.choices import choices_of
+from kernwright.graph.choices import Chosen, choices_of
 from kernwright.graph.passes.blocks import with_blocks
 from kernwright.graph.passes.lowering import Schedule, Step
 from kernwright.graph.passes.memory import shared_memory
@@ -42,11 +42,11 @@ class Program:
     holders: dict[Storage, str]
 
 
-def link(schedule: Schedule, device: DeviceInfo) -> Program:
-    schedule = with_blocks(schedule, device)
+def link(schedule: Schedule, device: DeviceInfo, chosen: Chosen | None = None) -> Program:
+    schedule = with_blocks(schedule, device, chosen)
     # What is too large without the layers' own buffers is refused before anything is rendered.
     _check_fits(_Linker(schedule, [step.places for step in schedule.steps]).buffers, device)
-    choices = choices_of((step.problem for step in schedule.steps), device)
+    choices = choices_of((step.problem for step in schedule.steps), device, chosen)
     places = [{**step.places, **_own_scratch(choices[step.problem].plan)} for step in schedule.steps]
     linker = _Linker(schedule, places)
     layers = [linker.add(step, choices[step.problem], own) for step, own in zip(schedule.steps, places, strict=True)]

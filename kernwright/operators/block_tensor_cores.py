@@ -57,77 +57,77 @@ class _Strips:
     device: DeviceInfo
     config: Config
 
-    @property
+    @cached_property
     def window(self) -> Window:
         return Window.of(self.problem)
 
-    @property
+    @cached_property
     def dtype(self) -> DType:
         return self.problem.first_input.dtype
 
-    @property
+    @cached_property
     def expands(self) -> bool:
         return "expand_weights" in self.problem.inputs
 
-    @property
+    @cached_property
     def projects(self) -> bool:
         return "weights" in self.problem.inputs
 
-    @property
+    @cached_property
     def hidden(self) -> int:
         return hidden_channels(self.problem)
 
-    @property
+    @cached_property
     def chunk(self) -> int:
         """The channels that one turn takes, which are also one step of a product's depth."""
         return _DEPTH_BYTES // self.dtype.itemsize
 
-    @property
+    @cached_property
     def planes(self) -> int:
         return self.chunk // _PLANE
 
-    @property
+    @cached_property
     def chunks(self) -> int:
         """Of one work-group."""
         return ceil_div(ceil_div(self.hidden, self.chunk), self.config.get("splits", 1))
 
-    @property
+    @cached_property
     def input_steps(self) -> int:
         return ceil_div(self.problem.first_input.shape[-1], self.chunk) * self.expands
 
-    @property
+    @cached_property
     def output_planes(self) -> int:
         return ceil_div(self.problem.output.shape[-1], _PLANE) * self.projects
 
-    @property
+    @cached_property
     def joined_planes(self) -> int:
         """The output's planes that one store takes a work-item's pair of channels from."""
         return math.gcd(self.output_planes, 2 * self.planes)
 
-    @property
+    @cached_property
     def tile(self) -> tuple[int, int]:
         return self.config["rows"] * self.config["strips"], self.config["columns"]
 
-    @property
+    @cached_property
     def walkers(self) -> int:
         """The pixels that walk down the tile: one for each column of each strip."""
         return int(self.config["strips"] * self.config["columns"])
 
-    @property
+    @cached_property
     def warps(self) -> int:
         return ceil_div(self.walkers, _PIXELS)
 
-    @property
+    @cached_property
     def grid(self) -> Grid:
         extents = {**dict(zip("nhw", self.problem.output.shape, strict=False)), "m": self.hidden}
         return Grid(extents, {**dict(zip("hw", self.tile, strict=True)), "m": self.chunks * self.chunk})
 
-    @property
+    @cached_property
     def span(self) -> tuple[int, ...]:
         """What the tile's windows cover, padding included."""
         return tuple((self.tile[at] - 1) * self.window.stride[at] + self.window.span(at) for at in (0, 1))
 
-    @property
+    @cached_property
     def box(self) -> tuple[int, ...]:
         """The same, as far as the image reaches."""
         return tuple(map(min, self.span, self.problem.first_input.shape[1:3]))
@@ -146,7 +146,7 @@ class _Strips:
         starts = (range(0, extent * self.expands, step) for extent, step in zip(self.box, self.patch, strict=True))
         return list(itertools.product(*starts))
 
-    @property
+    @cached_property
     def pitch(self) -> int:
         """Of a line in local memory. If it can, one strip's banks take over where the last one's end."""
         least = round_up(self.span[1], self.window.stride[1])
@@ -163,7 +163,7 @@ class _Strips:
         """Of the chunk. Where the expansion can choose, the pairs that a work-item holds are neighbours."""
         return interleaved(plane, position, self.planes) if self.expands else position + plane * _PLANE
 
-    @property
+    @cached_property
     def local_views(self) -> Views:
         stages, chunk, inputs = self.config["stages"], self.chunk, self.problem.inputs
         image = {"plane": self.planes, "place": self.span[0] * self.pitch, "m": _PLANE}
@@ -178,11 +178,11 @@ class _Strips:
         specs = {name: TensorSpec(axes.values(), inputs[name].dtype) for name, axes in shapes.items() if name in inputs}
         return {name: replace(View.of(f"{name}_near", own, [*shapes[name]]), local=True) for name, own in specs.items()}
 
-    @property
+    @cached_property
     def local_bytes(self) -> int:
         return sum(view.span * view.itemsize for view in self.local_views.values())
 
-    @property
+    @cached_property
     def held(self) -> int:
         """Roughly, in registers: the input, the projection's sums, the taps, and the rows that are being filtered."""
         rows, (high, wide) = self.config["rows"], self.window.kernel
@@ -194,7 +194,7 @@ class _Strips:
         cheap = activation is None or activation.kind == "clamp"
         return _Cost(2 if halves else 6, (2 if halves else 3) if cheap else 10)
 
-    @property
+    @cached_property
     def instructions(self) -> float:
         """Of one warp in one turn."""
         rows, window, planes = self.config["rows"], self.window, self.planes
@@ -206,7 +206,7 @@ class _Strips:
         work = len(self.patches) * each_matrix + self.input_steps * 4 / planes + loads + rows * each_row
         return float(planes * work + projecting + 50)
 
-    @property
+    @cached_property
     def cycles(self) -> float:
         """On the busiest compute unit, roughly."""
         registers = min(self.held + 50, 255) * self.warps * WARP

@@ -18,7 +18,9 @@ _LONGEST_UNKNOWN_ANSWER = 256
 
 
 def described(device: cl.Device) -> DeviceInfo:
-    return describe(functools.partial(_ask, device), functools.partial(_builds, device), _cpu_flags())
+    context = functools.cache(lambda: cl.Context([device]))
+    # If there is no context, that says nothing of the compiler, so the error must not pass for an answer.
+    return describe(functools.partial(_ask, device), lambda source: _builds(context(), device, source), _cpu_flags())
 
 
 def _cpu_flags() -> list[str]:
@@ -55,10 +57,13 @@ def _past_pyopencl(device: cl.Device, name: int) -> bytes:
     return content.raw[: size.value]
 
 
-def _builds(device: cl.Device, source: str) -> bool:
-    context = cl.Context([device])  # If this fails, it says nothing of the compiler, and must not be remembered.
+def _builds(context: cl.Context, device: cl.Device, source: str) -> bool:
+    """PoCL takes a second to load what it links with, and only its compiler has a say."""
     try:
-        programs.from_source(context, device, source)
+        if device.type & cl.device_type.CPU:
+            programs.compile_only(context, device, source)
+        else:
+            programs.from_source(context, device, source)
     except BuildError:
         return False
     return True

@@ -18,6 +18,13 @@ def from_source(context: cl.Context, device: cl.Device, source: str) -> Any:
     return from_binary(context, device, for_sm_90a(binary_of(program, device))) if SM_90A in source else program
 
 
+def compile_only(context: cl.Context, device: cl.Device, source: str) -> None:
+    try:
+        cl._cl._Program(context, source).compile(_OPTIONS, [device], [])
+    except cl.Error as error:
+        raise BuildError(str(error)) from None
+
+
 def from_binary(context: cl.Context, device: cl.Device, binary: bytes) -> Any:
     try:
         return _built(cl._cl._Program(context, [device], [binary]), device)

@@ -11,7 +11,7 @@ from kernwright.core.epilogue import Addend, Epilogue
 from kernwright.core.errors import RefusedError, UnsupportedError
 from kernwright.core.problem import OUTPUT, Problem
 from kernwright.core.records import Record
-from kernwright.graph.choices import choices_of, records_of
+from kernwright.graph.choices import Chosen, choices_of, records_of
 from kernwright.graph.passes.lowering import Schedule, Step
 from kernwright.graph.passes.places import Place
 from kernwright.operators import ALL_OPERATORS, conv_block, excitation
@@ -36,12 +36,12 @@ class Block(NamedTuple):
     fused: Step
 
 
-def with_blocks(schedule: Schedule, device: DeviceInfo) -> Schedule:
+def with_blocks(schedule: Schedule, device: DeviceInfo, chosen: Chosen | None = None) -> Schedule:
     """With each block in the form that is faster on this device."""
     blocks = list(blocks_of(schedule))
     records = records_of((step.problem for block in blocks for step in (*block.parts, block.fused)), device)
-    chosen = [block for block in blocks if _is_faster(block, records, device)]
-    fused = {step: block.fused for block in chosen for step in block.parts}
+    faster = (block for block in blocks if _is_faster(block, records, device))
+    fused = {step: own.fused for own in faster if _can_run(own.fused.problem, device, chosen) for step in own.parts}
     return replace(schedule, steps=tuple(dict.fromkeys(fused.get(step, step) for step in schedule.steps)))
 
 
@@ -56,10 +56,8 @@ def _is_faster(block: Block, records: Mapping[Problem, Record], device: DeviceIn
     """Layers that are all tuned stay until their block has been tuned too."""
     own, parts = records.get(block.fused.problem), [records.get(step.problem) for step in block.parts]
     if all(parts):
-        faster = own is not None and own.seconds < sum(record.seconds for record in parts if record)
-    else:
-        faster = is_likely_faster(block.fused.problem, device)
-    return faster and _can_run(block.fused.problem, device)
+        return own is not None and own.seconds < sum(record.seconds for record in parts if record)
+    return is_likely_faster(block.fused.problem, device)
 
 
 def is_likely_faster(problem: Problem, device: DeviceInfo) -> bool:
@@ -76,9 +74,9 @@ def _has_a_config(problem: Problem, device: DeviceInfo) -> bool:
         return False
 
 
-def _can_run(problem: Problem, device: DeviceInfo) -> bool:
+def _can_run(problem: Problem, device: DeviceInfo, chosen: Chosen | None) -> bool:
     try:
-        return len(problem.inputs) < (device.max_buffers or 100) and bool(choices_of([problem], device))
+        return len(problem.inputs) < (device.max_buffers or 100) and bool(choices_of([problem], device, chosen))
     except (UnsupportedError, RefusedError):
         return False
 

@@ -4,8 +4,9 @@ import time
 
 from kernwright.backends.device import Device, LinkLostError
 from kernwright.core.errors import DeviceError, UnsupportedError
-from kernwright.graph.building import Loaded, build_missing
+from kernwright.graph.building import Loaded
 from kernwright.graph.choices import choices_of
+from kernwright.graph.compiling import Compiler
 from kernwright.graph.network import Network
 from kernwright.graph.passes.blocks import with_blocks
 from kernwright.graph.passes.lowering import Schedule
@@ -34,9 +35,10 @@ def faster_layout(network: Network, usual: Loaded, device: Device, budget: Budge
 
 
 def _is_built_by(deadline: float, schedule: Schedule, device: Device) -> bool:
-    plans = []
-    for problem in dict.fromkeys(step.problem for step in with_blocks(schedule, device.info).steps):
-        if time.monotonic() > deadline:
-            return False
-        plans.append(choices_of([problem], device.info)[problem].plan)
-    return build_missing(plans, device, deadline)
+    problems = dict.fromkeys(step.problem for step in with_blocks(schedule, device.info).steps)
+    with Compiler(device, len(problems), deadline) as compiler:
+        for problem in problems:
+            if time.monotonic() > deadline:
+                return False
+            choices_of([problem], device.info, compiler.add)
+        return compiler.finish()

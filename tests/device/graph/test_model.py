@@ -7,11 +7,12 @@ import pytest
 
 import kernwright
 from kernwright import InvalidArgumentError
-from kernwright.graph import building
+from kernwright.graph import compiling
 from kernwright.graph.inspection import layer_results
 from kernwright.graph.network import Network
 from kernwright.store.binaries import BinaryCache
 from tests.back_ends import device_with
+from tests.faulty import eventually, workers_in
 from tests.graphs import Sketch, assert_same, small_network
 from tests.networks import run_onnxruntime
 
@@ -161,11 +162,15 @@ def test_scalars_and_empty_tensors(device, shape):
 
 
 def test_workers_fill_the_cache(opencl, home, monkeypatch):
-    monkeypatch.setattr(building, "_KERNELS_PER_WORKER", 1)
-    monkeypatch.setattr(building, "usual_width", lambda *_: 2)
+    monkeypatch.setattr(compiling, "usual_width", lambda *_: 2)
     plans = [layer.choice.plan for layer in Network.read(MODEL).program(opencl.info).layers[-3:-1]]
     cache = BinaryCache(home / "cache")
-    assert building.build_missing(plans, opencl)
+    with compiling.Compiler(opencl, layers=100) as compiler:
+        for plan in plans:
+            compiler.add(plan)
+        eventually(lambda: opencl.is_warm(plans[0].launches[-1], cache))  # This process has not joined in yet.
+        assert compiler.finish()
+    assert not workers_in(home)
     assert all(opencl.is_warm(launch, cache) for plan in plans for launch in plan.launches)
 
 
