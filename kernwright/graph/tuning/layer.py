@@ -46,6 +46,7 @@ class TunedLayer:
         #: What ran before tuning, and the fastest so far. The form of a block that is not in use starts with neither.
         self.first: Contender | None = None
         self.best: Contender | None = None
+        self.was_in_use = False
         self.trials: dict[str, Trial] = {}
         #: Configs to try before any that the search proposes.
         self.openings: deque[Config] = deque()

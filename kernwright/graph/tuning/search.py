@@ -50,6 +50,8 @@ class NetworkSearch:
         in_use = choices_of((step.problem for step in with_blocks(schedule, info).steps), info)
         starts = {own: self._loaded(own, *in_use[own][:2], {}) for own in counts if own in in_use}
         self.contest.time_newcomers(starts)
+        for problem in starts:
+            self.layers[problem].was_in_use = True
         #: About as long as it takes to load the network again.
         self.load_seconds = time.monotonic() - began
         with self._database.writing() as tables:  # One that cannot be written is found out before any process starts.

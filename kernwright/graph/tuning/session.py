@@ -109,7 +109,9 @@ class _Session:
     def _settle(self, layers: Sequence[TunedLayer], device: Device) -> tuple[_Winners, Race]:
         """Stores the most winners with which the whole network is no slower than it was."""
         before, times = self._before.moved_to(device), None
-        for winners in (_winners(layers, 1), _winners(layers, _CLEAR_GAIN), _winners(layers, math.inf), {}):
+        # Records for the other form of a block could change the network, even with every first variant kept.
+        as_it_was = _winners([layer for layer in layers if layer.was_in_use], math.inf)
+        for winners in (_winners(layers, 1), _winners(layers, _CLEAR_GAIN), as_it_was, {}):
             self._store(winners, layers)
             after = _as_now_tuned(self._network, device)
             unchanged = after.program.plan.hash == before.program.plan.hash

@@ -81,6 +81,16 @@ def test_a_winner_stays_only_if_the_whole_network_is_no_slower(device, monkeypat
     assert (tuned.seconds_before, tuned.seconds_after, tuned.undone) == ((1.0, 0.9, 0) if kept else (1.0, 1.0, 1))
 
 
+@pytest.mark.thorough
+def test_layers_keep_their_records_when_a_fused_block_only_seemed_faster(device, monkeypatch, every_challenger_wins):
+    monkeypatch.setattr(session, "race", lambda *_: Race(1.0, 1.1))
+    net = Sketch(1, 8, 4, 4)
+    model = kernwright.load_onnx(net.model(net.conv(net.conv(net.x, 8, 3, group=8), 4)), device=device, layout="NHWC")
+    before = [layer.config_id for layer in model.layers]
+    model.tune(trials=1)
+    assert [(layer.config_id, layer.origin) for layer in model.layers] == [(own, "tuned") for own in before]
+
+
 def test_a_second_run_goes_on_from_the_first(device):
     model = kernwright.load_onnx(one_layer()[0], device=device)
     [first], [second] = model.tune(trials=2), model.tune(trials=3)
