@@ -14,6 +14,8 @@ from kernwright.codegen.dialect import WIDTHS, Dialect, Lane
 from kernwright.codegen.expressions import Expressions
 from kernwright.codegen.index import Index
 from kernwright.codegen.view import View
+from kernwright.core.device_info import Feature
+from kernwright.core.dtypes import F16
 
 Offset = Index | int
 Point = Mapping[str, Offset]
@@ -64,6 +66,9 @@ class Piece(NamedTuple):
     def width(self) -> int:
         return len(self.places)
 
+    def follows(self, other: "Piece") -> bool:
+        return self.places[0] == (other.places[-1].address + 1, other.places[-1].guards)
+
 
 class Accessor:
     """A view inside one kernel."""
@@ -112,7 +117,7 @@ class Cursor:
 
     def read_points(self, name: str, points: Iterable[Point]) -> "Block":
         places = {place for point in points if (place := self.place(point))}
-        pieces = list(self._pieces(sorted(places, key=_memory_order)))
+        pieces = self._joined(self._pieces(sorted(places, key=_memory_order)))
         lines, lanes = [], dict[Location, Lane]()
         for number, piece in enumerate(pieces):
             variable = name if len(pieces) == 1 else f"{name}_{number}"
@@ -198,6 +203,28 @@ class Cursor:
             piece = self._widest_piece(places, start)
             start += piece.width
             yield piece
+
+    def _joined(self, pieces: Iterable[Piece]) -> list[Piece]:
+        """A CPU converts each piece of halves by itself, so it reads a short row as one piece, with some to spare."""
+        if self.view.dtype != F16 or not self.dialect.device.has(Feature.UNALIGNED_VECTORS):
+            return list(pieces)
+        runs: list[list[Piece]] = []
+        for piece in pieces:
+            if runs and piece.follows(runs[-1][-1]) and piece.width < runs[-1][-1].width < self.host.vector_width:
+                runs[-1].append(piece)
+            else:
+                runs.append([piece])
+        return [piece for run in runs for piece in (self._covering(run) if len(run) > 1 else run)]
+
+    def _covering(self, run: Sequence[Piece]) -> Sequence[Piece]:
+        """One piece that starts or ends with the run, if that is known to lie within the tensor's memory."""
+        (first, guards), width = run[0].places[0], 2 * run[0].width
+        memory = self.view.tensor.reach if self.view.tensor else range(0)
+        if first.high + width > memory.stop:
+            first -= width - sum(piece.width for piece in run)
+            if not memory or first.low < memory.start:
+                return run
+        return [Piece(tuple(Location(first + at, guards) for at in range(width)))]
 
     def _widest_piece(self, places: Sequence[Location | None], start: int) -> Piece:
         first = places[start]

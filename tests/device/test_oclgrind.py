@@ -90,6 +90,29 @@ def test_fused_blocks_with_their_instructions_emulated(tmp_path, name):
     assert log == ""
 
 
+@pytest.mark.thorough
+def test_short_rows_of_halves_are_read_within_their_tensor(tmp_path):
+    """A CPU's kernel reads more of them than it needs. Only the simulator would see it leave the buffer."""
+    code = """
+        import numpy as np
+
+        import kernwright
+        from kernwright.algorithms.variants import Variants
+        from kernwright.runtime.executor import Executor
+        from tests.examples import CPU
+
+        device = kernwright.get_device()
+        for shape in (1, 2, 7, 7), (1, 1, 1, 7), (2, 1, 5, 3):
+            tensors = np.ones(shape, "f2"), np.ones((shape[1], 1, 1, 1), "f2")
+            variants = Variants(kernwright.describe("depthwise_conv2d", *tensors), CPU)
+            arrays = [*map(device.upload, (*tensors, np.zeros(shape, "f2")))]
+            Executor(device, variants.plan(variants.default)).run(arrays)
+            print(arrays[-1].get().min())
+    """
+    printed, log = simulated(code, tmp_path / "log")
+    assert (printed.split(), log) == (["1.0"] * 3, "")
+
+
 def test_the_log_shows_an_overrun(tmp_path):
     code = """
         import kernwright
