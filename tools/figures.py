@@ -1,6 +1,6 @@
 """Writes every published figure from the saved benchmark results.
 
-Those are results/*/tables.md, the README's chart, and in the README and docs/speed.md whatever stands between
+Those are results/*/tables.md, the README's chart, and in the README and the manual whatever stands between
 `<!-- figures: NAME -->` and `<!-- end -->`.
 
 Usage: python tools/figures.py
@@ -20,8 +20,22 @@ from kernwright.store.files import replacing, write_files
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
-PAGES = (ROOT / "README.md", ROOT / "docs" / "speed.md")
-SUITES = ("memory", "unseen", "norms", "chains", "gemm", "conv", "attention", "networks")
+PAGES = (ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("speed", "devices", "device-features")))
+SUITES = (
+    "memory",
+    "unseen",
+    "awkward",
+    "norms",
+    "chains",
+    "gemm",
+    "conv",
+    "attention",
+    "integers",
+    "narrow",
+    "networks",
+)
+#: A copy is no limit for these.
+COMPUTE_BOUND = ("gemm", "conv", "attention", "integers")
 BEST = "best peer"
 NETWORKS = {
     "mobilenet_v2": "MobileNetV2",
@@ -65,7 +79,7 @@ def ratio_text(name, ratio):
 
 def every_case(results):
     names = list(dict.fromkeys(name for case in results.cases for name in case.seconds if name != "tuned"))
-    names = [name for name in names if name != "copy" or results.suite not in ("gemm", "conv", "attention")]
+    names = [name for name in names if name != "copy" or results.suite not in COMPUTE_BOUND]
     rows = []
     for case in results.cases:
         ratios = (ratio_text(name, case.ratio(name)) + " (wrong)" * (name in case.wrong) for name in names)
@@ -115,9 +129,14 @@ def network_cells(case):
 NETWORK_HEADINGS = ["Network", ">Batch", "Type", ">Time", "Strongest peer", ">Ratio"]
 
 
+def float_networks(folder):
+    return [case for case in cases(folder, "networks") if "int8" not in case.config_id]
+
+
 def gpu_networks():
-    runs = {"OpenCL": cases("h200", "networks"), "Vulkan": cases("h200-vulkan", "networks-untuned")}
-    rows = [[api, *network_cells(case)] for api, listed in runs.items() for case in listed]
+    runs = {"OpenCL": "h200", "Vulkan": "h200-vulkan", "OpenGL ES": "h200-gles"}
+    rows = [[api, *network_cells(case)] for api, folder in runs.items() for case in float_networks(folder)]
+    rows += [["Vulkan, tuned", *network_cells(case)] for case in cases("h200-vulkan", "networks-tuned")]
     return markdown(["Back end", *NETWORK_HEADINGS], rows)
 
 
@@ -125,10 +144,9 @@ def gpu_operators():
     return summary_table(
         [
             *(("H100: `memory`", cases("h100", "memory"), name) for name in (BEST, "copy", "default")),
-            ("H100: `unseen`", cases("h100", "unseen"), "copy"),
             ("H100: `gemm`, f32", cases("h100", "gemm", "f32"), BEST),
             ("H100: `conv`, f32", cases("h100", "conv"), BEST),
-            ("H200: `chains`", cases("h200", "chains"), "copy"),
+            *((f"H200: `{suite}`", cases("h200", suite), "copy") for suite in ("unseen", "awkward", "chains")),
             ("H200: `gemm`, f16, 4096³", cases("h200", "gemm"), BEST),
         ]
     )
@@ -136,7 +154,41 @@ def gpu_operators():
 
 def norms():
     kinds = {"Layer norm": "layer", "RMS norm": "rms", "Group norm, NCHW": "_nchw", "Group norm, NHWC": "_nhwc"}
-    return summary_table((f"H100: {title}", cases("h100", "norms", only), "copy") for title, only in kinds.items())
+    return summary_table((f"H200: {title}", cases("h200", "norms", only), "copy") for title, only in kinds.items())
+
+
+def quantized():
+    operators = [
+        ("int8 GEMM, 4096³", cases("h200", "integers"), BEST),
+        ("8-bit depthwise, ONNX's rounding", cases("h200", "narrow", "conv2d"), "copy"),
+        ("8-bit depthwise, TensorFlow Lite's", cases("h200", "awkward", "_u8_"), "copy"),
+        ("One row by 4-bit 28672x8192 weights", cases("h200", "narrow", "_n28672"), "copy"),
+    ]
+    networks = markdown(NETWORK_HEADINGS, map(network_cells, cases("h200", "networks", "int8")))
+    return f"{networks}\n{summary_table(operators)}"
+
+
+def blind_test():
+    rows = [
+        [f"`{case.config['profile']}`", *map(duration_text, (case.seconds["untuned"], case.seconds["tuned"])), gain]
+        for case in cases("h200", "blind")
+        for gain in [f"{case.ratio('untuned'):.2f}"]
+    ]
+    return markdown(["Profile", ">Untuned", ">Tuned", ">Gain"], rows)
+
+
+def feature_gains():
+    vulkan, *others = (
+        {(own["feature"], own["case"]): (own["off"]["seconds"], own["on"]["seconds"]) for own in content["cases"]}
+        for api in ("vulkan", "opencl", "gles")
+        for content in [json.loads((RESULTS / "h200-vulkan" / f"features-{api}.json").read_bytes())]
+    )
+    rows = []
+    for (feature, case), times in vulkan.items():
+        pairs = (times, *(own.get((feature, case)) for own in others))
+        gains = (f"{pair[0] / pair[1]:.2f}" if pair else "" for pair in pairs)
+        rows.append([f"`{feature}`", case, *map(duration_text, times), *gains])
+    return markdown(["Feature", "Case", ">Vulkan, off", ">On", ">Gain", ">Gain in OpenCL", ">In OpenGL ES"], rows)
 
 
 def attention():
@@ -168,8 +220,11 @@ def cpus():
         entries.append(("`gemm`, f32", cases(folder, "gemm", "f32"), BEST))
         # PyTorch alone is no strong peer for small convolutions on a CPU: most of its time goes to waking its threads.
         entries.append(("`conv`", [case for case in cases(folder, "conv") if "onnxruntime" in case.peers], BEST))
-        networks = markdown(NETWORK_HEADINGS, map(network_cells, cases(folder, "networks")))
-        sections += [f"### {about(folder)['hardware']}\n", networks, summary_table(entries)]
+        sections.append(f"### {about(folder)['hardware']}\n")
+        if networks := cases(folder, "networks"):
+            sections.append(markdown(NETWORK_HEADINGS, map(network_cells, networks)))
+        if any(listed for _, listed, _ in entries):
+            sections.append(summary_table(entries))
     return "\n".join(sections)
 
 
@@ -202,20 +257,21 @@ def headline():
         low, high = (f"{end(case.ratio(BEST) for case in listed):.2f}" for end in (min, max))
         return f"{low if low == high else f'{low} to {high}'} times {strongest_peers(listed)}"
 
-    memory, networks = cases("h100", "memory"), cases("h200", "networks")
+    memory, networks = cases("h100", "memory"), float_networks("h200")
     batched = [case for case in networks if not case.config_id.endswith("batch1") and "mobilenet" not in case.config_id]
-    on_cpus = {own.name: cases(own, "networks") for own in folders("*-pocl")}
+    on_cpus = {own.name: float_networks(own) for own in folders("*-pocl")}
     of_copy, of_peer = (ratio_text(name, summary(memory, name)[0]) for name in ("copy", BEST))
     rows = [
         ["Memory-bound operators, H100", f"{of_copy} of a plain copy, and {of_peer} times {strongest_peers(memory)}"],
         ["GEMM at 4096³ in f16, H200", f"{cases('h200', 'gemm')[0].ratio(BEST):.2f} times cuBLAS"],
+        ["GEMM at 4096³ in int8, H200", f"{cases('h200', 'integers')[0].ratio(BEST):.2f} times `torch._int_mm`"],
         *(
             [f"MobileNetV2 at batch 64 in {dtype}, H200", span(cases("h200", "networks", f"v2_{dtype}_batch64"))]
             for dtype in ("f32", "f16")
         ),
         ["ResNets, EfficientNet, ConvNeXt and ViT at batch 32 or 64 in f16, H200", span(batched)],
         *(
-            [f"{NETWORKS[name]} at batch 1 in f16, H200, Vulkan", span(cases("h200-vulkan", "networks-untuned", name))]
+            [f"{NETWORKS[name]} at batch 1 in f16, H200, Vulkan", span(cases("h200-vulkan", "networks", name))]
             for name in ("mobilenet_v2", "bert_base")
         ),
         *([f"Networks at batch 1 in f32, CPU ({name})", span(listed)] for name, listed in on_cpus.items() if listed),
@@ -231,6 +287,9 @@ BLOCKS = {
         gpu_networks,
         gpu_operators,
         norms,
+        quantized,
+        blind_test,
+        feature_gains,
         attention,
         back_ends,
         cpus,
