@@ -103,9 +103,9 @@ def test_narrow_elements_need_atomics_only_without_narrow_storage(device, featur
 def test_cooperative_matrices_over_a_long_depth(device):
     problem = describe(ops.gemm, TensorSpec((40, 1104), "f16"), TensorSpec((1104, 56), "f16"))
     variants = Variants(problem, gpu_with(Feature.COOPERATIVE_MATRIX, device))
-    guess = variants.completed({ALGORITHM: "matrices"})
-    for stages in (1, 2):
-        check(device, problem, variants.plan({**guess, "stages": stages, "splits": 1}))
+    for stages, slices in (1, 2), (2, 1):
+        config = variants.completed({ALGORITHM: "matrices", "stages": stages, "slices": slices, "splits": 1})
+        check(device, problem, variants.plan(config))
 
 
 def test_half_sums_move_to_floats_before_they_stall(device):
