@@ -162,7 +162,8 @@ def quantized():
         ("int8 GEMM, 4096³", cases("h200", "integers"), BEST),
         ("8-bit depthwise, ONNX's rounding", cases("h200", "narrow", "conv2d"), "copy"),
         ("8-bit depthwise, TensorFlow Lite's", cases("h200", "awkward", "_u8_"), "copy"),
-        ("One row by 4-bit 28672x8192 weights", cases("h200", "narrow", "_n28672"), "copy"),
+        ("One row by 4-bit weights, 8192 to 28672 values", cases("h200", "narrow", "_n28672"), "copy"),
+        ("One row by 4-bit weights, 28672 to 8192 values", cases("h200", "narrow", "_n8192"), "copy"),
     ]
     networks = markdown(NETWORK_HEADINGS, map(network_cells, cases("h200", "networks", "int8")))
     return f"{networks}\n{summary_table(operators)}"
