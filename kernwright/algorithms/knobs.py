@@ -11,6 +11,8 @@ from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
 
 #: The local size that leaves the choice to the driver.
 DRIVER_CHOICE = 0
+#: In bytes: a line of a GPU's cache, and the least that it fetches.
+LINE, SECTOR = 128, 32
 
 
 def lockstep(device: DeviceInfo) -> bool:

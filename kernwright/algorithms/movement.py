@@ -25,7 +25,6 @@ from kernwright.core.tensor import MAX_ALIGNMENT, TensorSpec
 EXAMPLE_TYPES = ("f32", "f16", "u8", "s64", "s8", "s32")
 #: The axis of the grid that counts within a patch.
 _SIDE = "side"
-_LINE = 128
 
 
 def same_point(at: Point) -> Point:
@@ -122,7 +121,7 @@ class Movement:
 
     def with_patches(self, space: Space) -> Space:
         """Adds `patch`, where neighbours along the inner axis would each read a line of memory of their own."""
-        if not self.blocks or self.independent or self._source_step() * self.source.itemsize < _LINE:
+        if not self.blocks or self.independent or self._source_step() * self.source.itemsize < knobs.LINE:
             return space
 
         def allows(config: Config) -> bool:

@@ -32,8 +32,6 @@ _TEMPLATE = "ops/rows.jinja"
 _MOST_HELD, _USUALLY_HELD = 112, 32
 #: The same for a group. The largest GPUs have 65,536 registers in a compute unit, and a kernel needs some for itself.
 _MOST_HELD_BY_GROUP = 52 << 10
-#: In bytes: a line of a GPU's cache, and the least that it fetches.
-_LINE, _SECTOR = 128, 32
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ class Rows:
     @property
     def shares_sectors(self) -> bool:
         """Whether a GPU cannot fetch the pieces of a row without parts of its neighbours."""
-        return self.is_woven and self.swept[self.along] * self.computation.guide.itemsize % _SECTOR != 0
+        return self.is_woven and self.swept[self.along] * self.computation.guide.itemsize % knobs.SECTOR != 0
 
     @cached_property
     def varying(self) -> list[str]:
@@ -163,7 +161,7 @@ class _Lookahead(NamedTuple):
 
     def points(self, slice: Index) -> list[Point]:
         """An element in each of the lines that one work-item asks for."""
-        length, step = self.rows.length, _LINE // self.rows.computation.guide.itemsize
+        length, step = self.rows.length, knobs.LINE // self.rows.computation.guide.itemsize
         return [unflattened(slice * step + first, self.rows.swept) for first in range(0, length, step * self.slices)]
 
 
