@@ -72,10 +72,21 @@ class _Session:
     def __init__(self, network: Network, before: Loaded, lifeline: Lifeline, budget: Budget) -> None:
         self._network, self._before, self._lifeline, self._budget = network, before, lifeline, budget
         self._info, self._database = lifeline.info, Database.of(lifeline.info)
+        #: About as long as the final timing takes, with its load.
+        self._ending_seconds = 0.0
 
     def run(self, seed: int, retune: bool) -> TunedNetwork:
+        """The layout that seemed faster may lose at the end. The one that stays then gets the rest of the budget."""
+        network, budget = self._network, self._budget
+        faster = self._lifeline.run(lambda own: faster_layout(network, self._before.moved_to(own), own, budget))
+        tuned = self._tune(faster, seed, retune)
+        in_use = remembered(network.schedules, self._info)
+        if in_use is faster or budget.seconds_left < 2 * self._ending_seconds:
+            return tuned
+        return self._tune(in_use, seed, retune)
+
+    def _tune(self, schedule: Schedule, seed: int, retune: bool) -> TunedNetwork:
         lifeline = self._lifeline
-        schedule = lifeline.run(lambda own: faster_layout(self._network, self._before.moved_to(own), own, self._budget))
         search = lifeline.run(lambda own: NetworkSearch(schedule, own, seed, retune))
         layers = list(search.layers.values())
         custom = self._tune_custom(layers, seed, retune)
@@ -83,9 +94,10 @@ class _Session:
             found = (tables.record(layer.problem.config_id, self._info.key) for layer in layers)
             self._earlier = {own.config_id: (own, tables.build(own)) for own in found if own}
         racing = max(_FEWEST_RACE_RUNS * _total_seconds(layers), min(_RACE_SECONDS, self._budget.seconds_left / 50))
+        self._ending_seconds = 1.5 * search.load_seconds + racing
         try:
             with progress_bar("Tuning") as show:
-                search.run(self._budget.share(1, spare=1.5 * search.load_seconds + racing), lifeline, show)
+                search.run(self._budget.share(1, spare=self._ending_seconds), lifeline, show)
         except BaseException:
             with contextlib.suppress(DatabaseError):
                 self._store(_winners(layers, 1), layers, final=False)

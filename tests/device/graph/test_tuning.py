@@ -97,3 +97,14 @@ def test_a_second_run_goes_on_from_the_first(device):
     configs = [[trial.config for trial in result.trials] for result in (first, second)]
     assert len(configs[1]) == 3
     assert all(config in configs[1] for config in configs[0])
+
+
+def test_the_layout_in_use_is_tuned_when_the_other_only_seemed_faster(device, monkeypatch):
+    monkeypatch.setattr(layouts, "race", lambda *_: Race(1.0, 0.5))
+    monkeypatch.setattr(session, "race", lambda *_: Race(1.0, 1.1))
+    net = Sketch(1, 4, 8, 8)
+    model = kernwright.load_onnx(net.model(net("LRN", net.x, size=5)), device=device)
+    before = [layer.config_id for layer in model.layers]
+    results = model.tune(trials=1)
+    assert [(layer.config_id, layer.origin) for layer in model.layers] == [(own, "tuned") for own in before]
+    assert [result.config_id for result in results] == before
