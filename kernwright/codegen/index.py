@@ -72,7 +72,8 @@ class Index:
         whole = self._rounded_down(divisor)
         if all(factor % divisor == 0 for _, factor in whole.terms):
             return Index(tuple((var, factor // divisor) for var, factor in whole.terms), whole.constant // divisor)
-        return Index.variable(f"({whole.operand} / {divisor})", self.low // divisor, self.high // divisor)
+        step = 1 if whole.multiple % divisor else whole.multiple // divisor
+        return Index.variable(f"({whole.operand} / {divisor})", self.low // divisor, self.high // divisor, step)
 
     def __mod__(self, divisor: int) -> "Index":
         if self.low // divisor == self.high // divisor:

@@ -43,6 +43,11 @@ def test_bounds_tests_pass_exactly_inside(scales, constant, extent):
         assert passes == (0 <= combined(scales, constant, point) < extent)
 
 
+def test_a_quotient_keeps_what_is_left_of_the_multiple():
+    k = Index.variable("k", 0, 8160, 32)
+    assert [(k % 128 // 8).multiple, (k // 32).multiple, (k // 24).multiple] == [4, 1, 1]
+
+
 def test_only_the_slowest_axis_overflows():
     assert {axis: at.constant for axis, at in unflattened(Index.of(29), {"n": 2, "h": 3, "w": 4}).items()} == {
         "n": 2,
