@@ -135,7 +135,7 @@ float emulated_shuffle(float value, int bits, local float *exchange)
 """
 _REAL_SHUFFLE = re.compile(r"// The value of the work-item whose number.*?return result;\n}", re.DOTALL)
 _HALVES = """{ const float2 x = vload_half2(0, (half *)&a), y = vload_half2(0, (half *)&b);
-vstore_half2(x %s y ? y : x, 0, (half *)&a); }"""
+vstore_half2(%s, 0, (half *)&a); }"""
 #: Statements in C, by the instruction that a helper function's inline PTX starts with.
 _STATEMENTS = {
     "cvt.rn.f16x2": "vstore_half2(pair, 0, (half *)&word);",
@@ -143,8 +143,9 @@ _STATEMENTS = {
     "rcp.approx": "a = 1 / a;",
     "prmt": "a = as_uint(shuffle(as_uchar8((uint2)(a, b)), convert_uchar4((uint4)(c, c >> 4, c >> 8, c >> 12))));",
     "lop3": "bits = (bits & mask) | others;",
-    "max.NaN.f16x2": _HALVES % "<",
-    "min.NaN.f16x2": _HALVES % ">",
+    "max.NaN.f16x2": _HALVES % "x < y ? y : x",
+    "min.NaN.f16x2": _HALVES % "x > y ? y : x",
+    "sub.f16x2": _HALVES % "x - y",
 }
 _FLOAT_PRODUCT = """
 typedef float Sum;

@@ -12,6 +12,7 @@ from kernwright.algorithms.matmul.blocks import LocalBlocks
 from kernwright.algorithms.matmul.form import Operand, Product
 from kernwright.algorithms.matmul.method import ByMethod
 from kernwright.algorithms.matmul.nbits import PackedDots, PackedWeights
+from kernwright.algorithms.matmul.packed_tensor_cores import PackedTensorCores
 from kernwright.codegen.dialect import WORD, ceil_div
 from kernwright.codegen.view import View, merge_where_possible
 from kernwright.core.device_info import DeviceInfo
@@ -97,7 +98,10 @@ class GemmNbits(Op):
         if weights.units.packs is None:
             return [dots]
         blocks = ByMethod("blocks", LocalBlocks(), product)
-        return [blocks, dots] if product.sizes[1] >= _MANY_ROWS else [dots, *[blocks] * (product.sizes[1] > 4)]
+        if product.sizes[1] >= _MANY_ROWS:
+            return [blocks, dots]
+        tensor_cores = ByMethod("tensor_cores", PackedTensorCores(weights), product)
+        return [dots, tensor_cores, *[blocks] * (product.sizes[1] > 4)]
 
     def tags(self, problem: Problem) -> Sequence[str]:
         packing = f"w{problem.params['bits']}b{problem.params['block']}"

@@ -35,6 +35,10 @@ class PackedWeights:
     def per_unit(self) -> int:
         return 8 * self.units.itemsize // self.bits
 
+    @property
+    def has_whole_zero_points(self) -> bool:
+        return self.zero_points is None or self.zero_points.dtype.kind != "f"
+
     def at(self, host: Host, point: Point) -> "Decoder":
         return Decoder(host, self, Index.of(point["n"]), Index.of(point["k"]))
 
@@ -74,9 +78,8 @@ class Decoder:
     def centred(self, units: str, zero: str, position: int, width: int) -> str:
         """The weight at one position in each of a vector of units, less a zero point."""
         weights, dialect = self.weights, self.host.dialect
-        whole = weights.zero_points is None or weights.zero_points.dtype.kind != "f"
         arguments = {"shift": position * weights.bits, "bits": weights.bits, "width": width}
-        macro = "field_by_bits" if whole and knobs.lockstep(dialect.device) else "field"
+        macro = "field_by_bits" if weights.has_whole_zero_points and knobs.lockstep(dialect.device) else "field"
         return f"{dialect.helper(f'field{position}', macro, template=_TEMPLATE, **arguments)}({units}, {zero})"
 
     def load(self, lanes: Lanes) -> str:
