@@ -8,6 +8,7 @@ It tunes nothing, and runs the best variants known. OpenCL gets the faster of th
 import argparse
 import functools
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -41,33 +42,14 @@ def operator_case(problem):
     contenders = {"tuned": contender(ours, problem, vulkan)}
     for name, config in (("known", None), ("default", Variants(problem, opencl.info).default)):
         contenders[name] = contender(kernwright.prepare(problem, opencl, config), problem, opencl)
-
-    def measure():
-        times, op = time_interleaved(contenders), problem.op
-        seconds = {"tuned": times["tuned"], "OpenCL": min(times["known"], times["default"])}
-        return Case(problem.config_id, op.bytes_moved(problem), op.flops(problem), ours.config, ours.origin, seconds)
-
-    return measure
+    times, op = time_interleaved(contenders), problem.op
+    seconds = {"tuned": times["tuned"], "OpenCL": min(times["known"], times["default"])}
+    return Case(problem.config_id, op.bytes_moved(problem), op.flops(problem), ours.config, ours.origin, seconds)
 
 
-def compiled_pytorch(layout):
-    """torchvision's MobileNetV2, which has the same layers, frozen by Inductor and replayed as a CUDA graph."""
-    import torch
-    import torch._inductor.config
-    import torchvision
-
-    from kernwright.bench.peers.pytorch_network import _replayed
-
-    torch._inductor.config.freezing = torch.backends.cudnn.benchmark = True
-    order = torch.channels_last if layout == "NHWC" else torch.contiguous_format
-    network = torch.compile(torchvision.models.mobilenet_v2().eval().half().cuda().to(memory_format=order))
-    x = torch.randn(1, 3, 224, 224).half().cuda().to(memory_format=order)
-    return _replayed(torch.no_grad()(lambda: network(x)))
-
-
-def network_case(peers):
-    """MobileNetV2 at batch 1 in f16."""
-    x, contenders = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32), dict(peers)
+def network_case():
+    """MobileNetV2 at batch 1 in f16, beside PyTorch if that is installed."""
+    x, contenders = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32), {}
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "model.onnx")).write_bytes(build("mobilenet_v2", 1).SerializeToString())
         for name, api in (("OpenCL", "opencl"), ("OpenGL ES", "gles"), ("tuned", "vulkan")):
@@ -78,10 +60,14 @@ def network_case(peers):
             if error_of(run()[0].get(), expected) > tolerance_of(model):
                 raise SystemExit(f"the output through {api} is wrong")
             contenders[name] = Contender(run, model.device.finish)
+        if find_spec("torch"):
+            from kernwright.bench.peers import pytorch_network
+
+            contenders |= pytorch_network.contenders(path, "f16", x, model.device)
     tuned = sum(layer.origin == "tuned" for layer in model.layers)
     origin = "tuned" if tuned == len(model.layers) else f"{tuned} of {len(model.layers)} layers tuned"
     config = {"layout": model.layout, "launches": sum(layer.launches for layer in model.layers)}
-    return lambda: Case("mobilenet_v2_f16_batch1", 0, 0, config, origin, time_interleaved(contenders))
+    return Case("mobilenet_v2_f16_batch1", 0, 0, config, origin, time_interleaved(contenders))
 
 
 def problems_of(suite):
@@ -91,11 +77,13 @@ def problems_of(suite):
 
 def report(suite, cases, output):
     info = kernwright.get_device("vulkan").info
+    results = Results(suite, info.key, info.driver)
     for case in cases:
+        results.add(case)
         print(case.config_id, case.origin, *(f"{name}: {time * 1e6:.1f} µs" for name, time in case.seconds.items()))
     print("Against OpenCL: geometric mean {:.3f}, worst {:.3f}".format(*summary(cases, "OpenCL")))
     if output:
-        Results(suite, info.key, info.driver, cases).save(output)
+        results.save(output)
 
 
 if __name__ == "__main__":
@@ -104,7 +92,7 @@ if __name__ == "__main__":
     parser.add_argument("-o", "--output", type=Path)
     options = parser.parse_args()
     if options.suite == "networks":
-        measured = [network_case({f"torch.compile {own}": compiled_pytorch(own) for own in ("NCHW", "NHWC")})()]
+        measured = [network_case()]
     else:
-        measured = [operator_case(problem)() for problem in problems_of(options.suite)]
+        measured = [operator_case(problem) for problem in problems_of(options.suite)]
     report(options.suite, measured, options.output)

@@ -19,6 +19,7 @@ import kernwright
 from kernwright import TensorSpec, constant, describe
 from kernwright.algorithms.variants import ALGORITHM, Variants
 from kernwright.core.device_info import Feature
+from kernwright.core.digest import package_digest
 from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
 from kernwright.runtime.executor import Executor
@@ -198,5 +199,5 @@ if __name__ == "__main__":
             results.append(Contest(case, device).run())
             print(line(results[-1]))
     if options.output:
-        content = {"device": device.info.key, "driver": device.info.driver, "cases": results}
+        content = {"device": device.info.key, "driver": device.info.driver, "code": package_digest(), "cases": results}
         write_file(options.output, json.dumps(content, indent=1) + "\n")

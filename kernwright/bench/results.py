@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kernwright.core.digest import package_digest
 from kernwright.core.errors import invalid
 from kernwright.core.space import Config
 from kernwright.store.files import write_file
@@ -44,6 +45,18 @@ class Results:
     device: str
     driver: str
     cases: list[Case] = field(default_factory=list)
+    #: By config id, the digest of the package that timed the case. Files of release 0.1 have none.
+    code: dict[str, str] = field(default_factory=dict)
+
+    def add(self, case: Case) -> None:
+        """A case that has just been timed. It takes the place of an earlier one with its config id."""
+        self.cases = list({own.config_id: own for own in (*self.cases, case)}.values())
+        self.code[case.config_id] = package_digest()
+
+    @property
+    def stale(self) -> list[Case]:
+        """The cases that other code than this timed."""
+        return [case for case in self.cases if self.code.get(case.config_id) != package_digest()]
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, "version": VERSION, **asdict(self)}
@@ -58,9 +71,8 @@ class Results:
             content = json.loads(path.read_bytes())
             if (content["format"], content["version"]) != (FORMAT, VERSION):
                 raise ValueError
-            return Results(
-                content["suite"], content["device"], content["driver"], [Case(**case) for case in content["cases"]]
-            )
+            cases = [Case(**case) for case in content["cases"]]
+            return Results(content["suite"], content["device"], content["driver"], cases, dict(content.get("code", {})))
         except (ValueError, KeyError, TypeError):
             raise invalid(
                 "the results file", str(path), f"one that `kernwright bench` wrote, of version {VERSION}"

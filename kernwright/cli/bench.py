@@ -72,19 +72,21 @@ def bench(
         output or database_path().with_name("bench") / f"{suite}-{''.join(filter(str.isalnum, chosen.info.key))}.json"
     )
     results = _earlier(path, Results(suite, chosen.info.key, chosen.info.driver))
-    saved = {case.config_id: case for case in results.cases}
+    saved = {case.config_id for case in results.cases}
     waiting = [problem for problem in problems if again or problem.config_id not in saved]
     measured = _networks if whole else _operators
     for case in measured(waiting, chosen, seconds, again and seconds is not None, peer_names):
-        saved[case.config_id] = case
-        results.cases = list(saved.values())
+        results.add(case)
         results.save(path)
         click.echo(f"timed {case.config_id}: {duration_text(case.seconds['tuned'])}", err=True)
-    results.cases = [saved[problem.config_id] for problem in problems]
+    timed = {case.config_id: case for case in results.cases}
+    results.cases = [timed[problem.config_id] for problem in problems]
     if as_json:
         print_json(results.to_json())
     else:
         (_print_networks if whole else _print)(results)
+    if stale := len(results.stale):
+        click.echo(f"Another version timed {stale} of {len(problems)} cases; --again times them anew.", err=True)
     click.echo(f"saved in {path}", err=True)
 
 

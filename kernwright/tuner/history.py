@@ -1,13 +1,10 @@
 """Which earlier trials still count."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
 
 from kernwright.algorithms.variants import Variants
-from kernwright.core.digest import canonical_json, digest
+from kernwright.core.digest import canonical_json, digest, package_digest
 from kernwright.core.errors import InvalidArgumentError
 from kernwright.core.records import Trial
 from kernwright.core.space import Config
@@ -16,16 +13,7 @@ from kernwright.store.database import Database
 
 def generator_of(variants: Variants) -> str:
     """Changes with anything that could change a built-in plan. A user's kernel has no such mark."""
-    return digest([_package_digest(), variants.device.to_json()]) if variants.problem.op.built_in else ""
-
-
-@cache
-def _package_digest() -> str:
-    """Covers the whole package, so that no new folder can be missed."""
-    package, content = Path(__file__).parents[1], hashlib.sha256()
-    for path in sorted(path for pattern in ("*.py", "*.jinja") for path in package.rglob(pattern)):
-        content.update(path.read_bytes())
-    return content.hexdigest()
+    return digest([package_digest(), variants.device.to_json()]) if variants.problem.op.built_in else ""
 
 
 def current_trials(variants: Variants, database: Database, verified_by: str | None = None) -> dict[str, Trial]:

@@ -35,6 +35,20 @@ def test_a_suite_goes_on_where_it_stopped(device, tiny, tmp_path):
     assert set(second["seconds"]) == {"tuned", "default", "local size", "copy"}
 
 
+@pytest.mark.parametrize("marked", [False, True], ids=["a file of release 0.1", "a later one"])
+def test_cases_that_other_code_timed_are_kept_and_named(device, tiny, tmp_path, marked):
+    path = tmp_path / "results.json"
+    options = ("bench", "memory", "--seconds", "0", "--peers", "none", "-o", str(path), "--only", "8x8")
+    assert "Another version" not in run(*options).stderr
+    content = json.loads(path.read_text())
+    marks = dict.fromkeys(content.pop("code"), "0" * 16)
+    path.write_text(json.dumps(content | {"code": marks} if marked else content))
+    later = run(*options, "--json")
+    assert json.loads(later.stdout)["cases"] == content["cases"]
+    assert "Another version timed 1 of 1 cases" in later.stderr
+    assert "Another version" not in run(*options, "--again").stderr
+
+
 def test_a_peer_with_a_wrong_answer_is_marked(device, tiny, monkeypatch):
     wrong = Contender(lambda: None, lambda: None, lambda: np.zeros(tiny[0].output.shape, np.float32))
     monkeypatch.setattr(peers, "contenders", lambda *_: {"zeros": wrong})
