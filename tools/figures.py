@@ -1,7 +1,7 @@
 """Writes every published figure from the saved benchmark results.
 
 Those are results/*/tables.md, the README's chart, and in the README and the manual whatever stands between
-`<!-- figures: NAME -->` and `<!-- end -->`.
+`<!-- figures: NAME -->` and `<!-- end -->`. It also says how many cases of each file the present code did not time.
 
 Usage: python tools/figures.py
 """
@@ -331,7 +331,15 @@ def draw_chart(results, path):
         figure.savefig(path, format="svg", metadata={"Date": None})
 
 
+def report_stale():
+    for path in sorted(RESULTS.glob("*/*.json")):
+        if path.stem.removesuffix("-tuned") in (*SUITES, "blind", "back-ends"):
+            results = Results.load(path)
+            print(f"{path.relative_to(ROOT)}: other code timed {len(results.stale)} of {len(results.cases)} cases")
+
+
 def main():
+    report_stale()
     write_files(pages())
     with replacing(ROOT / "docs" / "memory.svg") as unfinished:
         draw_chart(Results.load(RESULTS / "h100" / "memory.json"), unfinished)
