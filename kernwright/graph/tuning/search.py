@@ -34,6 +34,8 @@ from kernwright.tuner.progress import Progress
 _ROUNDS, _SHORTEST_ROUND, _LONGEST_ROUND = 24, 1.0, 6.0
 #: Test data that takes longer than this to set up stays with the worker that has it.
 _CHEAP_LOAD_SECONDS = 0.5
+#: Few loans are new kernels: together they take about as long to compile as this many trials.
+_LOAN_TRIALS = 2
 
 _Entries = list[tuple[Problem, Trial | Record, Plan | None]]
 
@@ -75,7 +77,8 @@ class NetworkSearch:
                 checked = self._round(checkers, budget, length, show)
                 began = time.monotonic()
                 lifeline.run(functools.partial(self._judge, checked, began + budget.seconds_left))
-                if budget.seconds_left < self._latency or not (checked or had_news or checkers.is_busy):
+                is_late = budget.seconds_left < self._latency + self._loan_seconds
+                if is_late or not (checked or had_news or checkers.is_busy):
                     break
                 self._planner.refresh()
                 self._timing_seconds = time.monotonic() - began
@@ -83,6 +86,12 @@ class NetworkSearch:
     @property
     def _latency(self) -> float:
         return statistics.median(self._latencies[-20:]) if self._latencies else 0.0
+
+    @property
+    def _loan_seconds(self) -> float:
+        """Layers that the time does not reach borrow the winners of those that it does, and have to compile them."""
+        unreached = any(own.was_in_use and own.best and not own.best.verified for own in self.layers.values())
+        return _LOAN_TRIALS * self._latency if unreached else 0.0
 
     def _resume(self, layer: TunedLayer) -> None:
         try:
@@ -94,7 +103,7 @@ class NetworkSearch:
     def _round(self, checkers: Checkers, budget: Budget, length: float, show: Progress) -> list[Checked]:
         """A CPU waits for its last jobs, which would disturb the timing. A GPU waits only so long for a straggler."""
         now, checked = time.monotonic(), list[Checked]()
-        end = now + budget.seconds_left - self._timing_seconds
+        end = now + budget.seconds_left - self._timing_seconds - self._loan_seconds
         last_start = min(now + length, end - self._latency)
         if self._device.info.kind != "cpu":
             end = min(end, last_start + max(2 * self._latency, length / 2))
