@@ -20,6 +20,7 @@ OPTIONAL_FEATURES = (
     Feature.TEXEL_BUFFERS,
     Feature.COOPERATIVE_MATRIX,
     Feature.PTX_WGMMA,
+    Feature.PERSISTENT_KERNELS,
 )
 #: A texture covers a whole buffer, and a network keeps all of its tensors in one. A lower limit would rule that out.
 _LEAST_TEXELS = 1 << 26

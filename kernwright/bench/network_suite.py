@@ -24,6 +24,7 @@ from kernwright.core.tensor import TensorSpec
 from kernwright.graph.checking import error_of, reference, tolerance_of
 from kernwright.graph.model import Model, load_onnx
 from kernwright.graph.onnx_import import read_onnx
+from kernwright.runtime.shared_weights import each_call
 
 NAME = "networks"
 #: Each peer's module among the peers.
@@ -119,7 +120,7 @@ def measure(case: NetworkCase, device: Device, seconds: float, more: bool, peers
         case.config_id,
         sum(problem.op.bytes_moved(problem) for problem in problems),
         sum(problem.op.flops(problem) for problem in problems),
-        {"layout": model.layout, "launches": sum(len(layer.launches) for layer in layers)},
+        {"layout": model.layout, "launches": len(each_call(model._loaded.plan))},
         _origin(model),
         time_interleaved({"tuned": ours, **others}),
     )

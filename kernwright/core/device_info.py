@@ -43,6 +43,8 @@ class Feature(StrEnum):
     INTEGER_DOT_PRODUCT = "integer_dot_product"
     #: The same as x86's vpdpbusd, on a CPU with AVX-512 whose compiler takes inline assembly.
     X86_VNNI = "x86_vnni"
+    #: Work-groups are threads that see each other's stores, and the compiler has clang's atomic built-ins.
+    PERSISTENT_KERNELS = "persistent_kernels"
     #: Up to `max_texels` texels of a buffer, each of four floats, can be read through the texture cache.
     TEXEL_BUFFERS = "texel_buffers"
     #: A sub-group can multiply matrices of the `matrix_shapes`. Half arithmetic and 16-bit storage come with it.

@@ -19,7 +19,7 @@ _SAMPLE_SECONDS, _LONGEST_BATCH, _SAMPLES = 2e-3, 100, 5
 
 def layer_seconds(model: Model, inputs: Mapping[str, Any]) -> list[tuple[Layer, float]]:
     """Each layer is timed by itself, on the values that it meets in a run."""
-    with _bound(model, inputs) as ((program, executor), _):
+    with _bound(model, inputs) as ((program, _, executor), _):
         return [(layer, _seconds(executor.part(layer.launches), model.device)) for layer in program.layers]
 
 
@@ -30,7 +30,7 @@ def layer_results(
 
     Later layers read `replacements` in place of the tensors of those names, where the sizes are the same.
     """
-    with _bound(model, inputs) as ((program, executor), buffers):
+    with _bound(model, inputs) as ((program, _, executor), buffers):
         for layer in program.layers:
             executor.part(layer.launches)()
             for tensor, place in layer.step.results.items():
@@ -47,12 +47,12 @@ def layer_results(
 def _bound(model: Model, inputs: Mapping[str, Any]) -> Iterator[tuple[Loaded, dict[str, Any]]]:
     """Holds the model's executor, bound to these inputs, and gives its buffers by name."""
     instance, arrays = model._prepared(inputs)
-    program, executor = instance.loaded
+    program, _, executor = loaded = instance.layer_by_layer()
     with executor.lock:
         executor.bind(arrays)
         ends = (buffer.name for buffer in program.plan.with_role("input", "output"))
         try:
-            yield instance.loaded, {**executor.own, **dict(zip(ends, arrays, strict=True))}
+            yield loaded, {**executor.own, **dict(zip(ends, arrays, strict=True))}
         finally:
             model.device.finish()
 

@@ -56,6 +56,9 @@ class Instance:
             self.loaded = Loaded.on(self.device, self._schedule, self._shared)
             self.run(arrays)
 
+    def layer_by_layer(self) -> Loaded:
+        return self.loaded.layer_by_layer(self._shared)
+
 
 @dataclass
 class _OnDevice:

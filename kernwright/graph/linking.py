@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from kernwright.codegen.dialect import ceil_div
+from kernwright.codegen.persistent import with_persistent_kernels
 from kernwright.codegen.watchdog import submission_limit
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.dtypes import HostArray, unsigned
@@ -53,6 +54,14 @@ def link(schedule: Schedule, device: DeviceInfo, chosen: Chosen | None = None) -
     _check_fits(linker.buffers, device)
     plan = Plan(tuple(linker.buffers), (*linker.once, *_in_submissions(linker.each_call, layers, device)))
     return Program(schedule.layout, plan, linker.weights, tuple(layers), linker.holders)
+
+
+def persistent_plan(program: Program, device: DeviceInfo) -> Plan:
+    works: list[float | None] = [None for launch in program.plan.launches if launch.once]
+    for step, _, launches in program.layers:
+        op = step.problem.op
+        works += [op.work(step.problem) / len(launches) if op.built_in else None for _ in launches]
+    return with_persistent_kernels(program.plan, works, device, whole=("scratch", "weights", "prepared", "table"))
 
 
 def _in_submissions(launches: Sequence[Launch], layers: Sequence[Layer], device: DeviceInfo) -> list[Launch]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from kernwright.algorithms.variants import ALGORITHM, Variants
 from kernwright.backends.device import Device
 from kernwright.backends.optional_features import OPTIONAL_FEATURES
-from kernwright.core.device_info import DeviceInfo
+from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.errors import UnsupportedError
 from kernwright.core.problem import Op, Problem
 from kernwright.runtime.choice import legal_plan
@@ -66,7 +66,10 @@ def check_device(device: Device, ops: Sequence[Op], show: Progress) -> Findings:
 
 def _jobs(ops: Sequence[Op], device: DeviceInfo, findings: Findings, show: Progress) -> Iterator[Job]:
     for position, op in enumerate(ops):
-        for job in _cases(op, device):
+        jobs = list(_cases(op, device))
+        if device.has(Feature.PERSISTENT_KERNELS):
+            jobs += [own._replace(persistent=True) for own in jobs[:1]]
+        for job in jobs:
             show(position / len(ops), f"{op.name}; {len(findings.passed)} right, {len(findings.faults)} not")
             yield job
 
@@ -111,7 +114,11 @@ def _results(checkers: Checkers, jobs: Iterator[Job]) -> Iterator[Checked]:
 
 def _feature_to_blame(checkers: Checkers, failed: Checked) -> str | None:
     """Tries the algorithm again without each feature that its kernels use."""
-    problem, config, device = failed.job
+    problem, config, device, persistent = failed.job
+    if persistent:
+        [retried] = _results(checkers, iter([Job(problem, config, device)]))
+        if retried.outcome.status == "ok":
+            return str(Feature.PERSISTENT_KERNELS)
     for feature in (str(own) for own in reversed(OPTIONAL_FEATURES) if device.has(own)):
         plainer = replace(device, features=tuple(own for own in device.features if own != feature))
         try:

@@ -57,6 +57,7 @@ def _info(answers: Answers) -> DeviceInfo:
     features.append(Feature.UNALIGNED_VECTORS if kind == "cpu" else Feature.LOCKSTEP)
     if kind != "cpu" and number(LOCAL_MEMORY_TYPE) == _DEDICATED_LOCAL_MEMORY:
         features.append(Feature.FAST_LOCAL_MEMORY)
+    features += [Feature.PERSISTENT_KERNELS] * (kind == "cpu" and "PoCL" in text(VERSION))
     widest, subgroup_size = _widest_vector(answers), _subgroup_size(answers)
     max_texels = number(MAX_IMAGE_BUFFER) if number(IMAGE_SUPPORT) else 0
     features += [Feature.HALF_ARITHMETIC] * ("cl_khr_fp16" in text(EXTENSIONS).split())

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kernwright.algorithms.variants import Variants
-from kernwright.core.device_info import DeviceInfo
+from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.epilogue import Addend, Epilogue
 from kernwright.core.errors import RefusedError, UnsupportedError
 from kernwright.core.problem import OUTPUT, Problem
@@ -29,6 +29,8 @@ _FORMS = (
     (_POOL, SQUEEZE, _EXCITE),
     (_GATE, _PROJECT),
 )
+#: About what a launch takes to wake a CPU's threads. It is in every record, but a persistent kernel spares it.
+_WAKING_SECONDS = 8e-6
 
 
 class Block(NamedTuple):
@@ -56,7 +58,8 @@ def _is_faster(block: Block, records: Mapping[Problem, Record], device: DeviceIn
     """Layers that are all tuned stay until their block has been tuned too."""
     own, parts = records.get(block.fused.problem), [records.get(step.problem) for step in block.parts]
     if all(parts):
-        return own is not None and own.seconds < sum(record.seconds for record in parts if record)
+        spared = _WAKING_SECONDS * (len(parts) - 1) * device.has(Feature.PERSISTENT_KERNELS)
+        return own is not None and own.seconds < sum(record.seconds for record in parts if record) - spared
     return is_likely_faster(block.fused.problem, device)
 
 

@@ -3,10 +3,12 @@
 import time
 
 from kernwright.backends.device import Device, LinkLostError
+from kernwright.core.device_info import Feature
 from kernwright.core.errors import DeviceError, UnsupportedError
 from kernwright.graph.building import Loaded
 from kernwright.graph.choices import choices_of
 from kernwright.graph.compiling import Compiler
+from kernwright.graph.linking import link, persistent_plan
 from kernwright.graph.network import Network
 from kernwright.graph.passes.blocks import with_blocks
 from kernwright.graph.passes.lowering import Schedule
@@ -17,6 +19,8 @@ _SHARE_OF_BUDGET = 0.15
 #: The layout in use stays unless it loses by more than noise would explain.
 _SMALLEST_WIN = 1.03
 _RACE_SECONDS = 0.5
+#: Compiling a persistent kernel cannot be given up half way, and takes up to five times as long as rendering it.
+_RENDERING_SHARE = 1 / 6
 
 
 def faster_layout(network: Network, usual: Loaded, device: Device, budget: Budget) -> Schedule:
@@ -35,10 +39,14 @@ def faster_layout(network: Network, usual: Loaded, device: Device, budget: Budge
 
 
 def _is_built_by(deadline: float, schedule: Schedule, device: Device) -> bool:
+    joins, began = device.info.has(Feature.PERSISTENT_KERNELS), time.monotonic()
+    last_render = began + (deadline - began) * (_RENDERING_SHARE if joins else 1)
     problems = dict.fromkeys(step.problem for step in with_blocks(schedule, device.info).steps)
     with Compiler(device, len(problems), deadline) as compiler:
         for problem in problems:
-            if time.monotonic() > deadline:
+            if time.monotonic() > last_render:
                 return False
-            choices_of([problem], device.info, compiler.add)
+            choices_of([problem], device.info, compiler.add_layer)
+        if joins:
+            compiler.add(persistent_plan(link(schedule, device.info), device.info))
         return compiler.finish()

@@ -8,12 +8,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from kernwright.backends.device import Device
+from kernwright.core.device_info import Feature
 from kernwright.core.errors import RefusedError, UnsupportedError
 from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
 from kernwright.core.records import Record, Trial
 from kernwright.core.space import Config
 from kernwright.graph.choices import choices_of
+from kernwright.graph.compiling import Compiler
 from kernwright.graph.passes.blocks import blocks_of, steps_to_tune, with_blocks
 from kernwright.graph.passes.lowering import Schedule
 from kernwright.graph.tuning.contest import Contest
@@ -36,6 +38,8 @@ _ROUNDS, _SHORTEST_ROUND, _LONGEST_ROUND = 24, 1.0, 6.0
 _CHEAP_LOAD_SECONDS = 0.5
 #: Few loans are new kernels: together they take about as long to compile as this many trials.
 _LOAN_TRIALS = 2
+#: What a layer adds to the compiling of a persistent kernel.
+_TRIALS_TO_JOIN = 0.15
 
 _Entries = list[tuple[Problem, Trial | Record, Plan | None]]
 
@@ -50,6 +54,7 @@ class NetworkSearch:
         self._bench = Workbench(device, steps)
         self.contest = Contest(self._bench, self.layers.values())
         in_use = choices_of((step.problem for step in with_blocks(schedule, info).steps), info)
+        began += _compile_each(device, [choice.plan for choice in in_use.values()])
         starts = {own: self._loaded(own, *in_use[own][:2], {}) for own in counts if own in in_use}
         self.contest.time_newcomers(starts)
         for problem in starts:
@@ -77,7 +82,7 @@ class NetworkSearch:
                 checked = self._round(checkers, budget, length, show)
                 began = time.monotonic()
                 lifeline.run(functools.partial(self._judge, checked, began + budget.seconds_left))
-                is_late = budget.seconds_left < self._latency + self._loan_seconds
+                is_late = budget.seconds_left < self._latency + self._closing_seconds
                 if is_late or not (checked or had_news or checkers.is_busy):
                     break
                 self._planner.refresh()
@@ -88,10 +93,12 @@ class NetworkSearch:
         return statistics.median(self._latencies[-20:]) if self._latencies else 0.0
 
     @property
-    def _loan_seconds(self) -> float:
-        """Layers that the time does not reach borrow the winners of those that it does, and have to compile them."""
-        unreached = any(own.was_in_use and own.best and not own.best.verified for own in self.layers.values())
-        return _LOAN_TRIALS * self._latency if unreached else 0.0
+    def _closing_seconds(self) -> float:
+        """What the tuned network has yet to compile: its persistent kernels, or else the loans of unreached layers."""
+        in_use = [own for own in self.layers.values() if own.was_in_use]
+        if self._device.info.has(Feature.PERSISTENT_KERNELS):
+            return _TRIALS_TO_JOIN * len(in_use) * self._latency
+        return _LOAN_TRIALS * self._latency * any(own.best and not own.best.verified for own in in_use)
 
     def _resume(self, layer: TunedLayer) -> None:
         try:
@@ -103,7 +110,7 @@ class NetworkSearch:
     def _round(self, checkers: Checkers, budget: Budget, length: float, show: Progress) -> list[Checked]:
         """A CPU waits for its last jobs, which would disturb the timing. A GPU waits only so long for a straggler."""
         now, checked = time.monotonic(), list[Checked]()
-        end = now + budget.seconds_left - self._timing_seconds - self._loan_seconds
+        end = now + budget.seconds_left - self._timing_seconds - self._closing_seconds
         last_start = min(now + length, end - self._latency)
         if self._device.info.kind != "cpu":
             end = min(end, last_start + max(2 * self._latency, length / 2))
@@ -208,3 +215,14 @@ class NetworkSearch:
                     (problem, layer.note(own.config, own.plan.hash, Measurement("ok", samples), own.seconds), None)
                 )
         return entries
+
+
+def _compile_each(device: Device, plans: Sequence[Plan]) -> float:
+    """A network of persistent kernels has not needed its layers' own. Returns the seconds that they took."""
+    began = time.monotonic()
+    if device.info.has(Feature.PERSISTENT_KERNELS):
+        with Compiler(device, len(plans)) as compiler:
+            for plan in plans:
+                compiler.add(plan)
+            compiler.finish()
+    return time.monotonic() - began

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from kernwright.backends.device import Device, LinkLostError
+from kernwright.codegen.persistent import with_persistent_kernels
 from kernwright.core.device_info import DeviceInfo
 from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
@@ -24,6 +25,8 @@ class Job(NamedTuple):
     config: Config
     #: The description that the plan is rendered for.
     info: DeviceInfo
+    #: Run it as a network would on a device that has persistent kernels.
+    persistent: bool = False
 
 
 class Checked(NamedTuple):
@@ -107,12 +110,20 @@ class Checkers:
             slot.held = set(process.call(_LOAD_SECONDS, "checker.hold", problem, job.info, self._room))
             loaded = time.monotonic()
             plan = process.call(_BUILD_SECONDS, "checker.render", problem.config_id, job.config)
+            plan = _as_persistent(plan, job) if job.persistent else plan
             outcome, binaries = _verified(process, problem, plan)
         except WorkerFailure as failure:
             outcome = failed(process, failure)
         if not process.is_alive:
             slot.held = set()
         return Checked(job, outcome, plan, binaries, loaded - began, time.monotonic() - loaded)
+
+
+def _as_persistent(plan: Plan, job: Job) -> Plan:
+    """It is all computed twice, since a lone launch would be joined with nothing."""
+    launches = (*plan.launches, *(own for own in plan.launches if not own.once))
+    works = [None if own.once else job.problem.op.work(job.problem) for own in launches]
+    return with_persistent_kernels(Plan(plan.buffers, launches), works, job.info)
 
 
 def _verified(process: Process, problem: Problem, plan: Plan) -> tuple[Measurement, dict[str, bytes]]:

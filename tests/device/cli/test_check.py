@@ -44,6 +44,14 @@ def test_a_wrong_algorithm_is_reported_and_not_chosen_until_it_passes(device, mo
     assert choose(Variants(problem, device.info)).config["algorithm"] == usual
 
 
+def test_persistent_kernels_are_turned_off_where_only_they_are_wrong(device, monkeypatch):
+    if not device.info.has(Feature.PERSISTENT_KERNELS):
+        pytest.skip("the device has no persistent kernels")
+    miscompiling(monkeypatch, lambda job: job.persistent)
+    assert "1 of " in run("check cumsum", status=1).stderr
+    assert Verdict.of(device.info) == Verdict((Feature.PERSISTENT_KERNELS,), ())
+
+
 def test_a_feature_is_blamed_where_the_algorithm_is_right_without_it(device, monkeypatch):
     if not device.info.has(Feature.SIZED_INTEGERS):
         pytest.skip("the device has no 64-bit integers")

@@ -118,7 +118,7 @@ def test_runs_do_not_grow_memory(model):
 
 
 def test_packed_weights_free_their_originals(model):
-    program, executor = model._loaded
+    program, _, executor = model._loaded
     packed = {argument.buffer for launch in program.plan.launches if launch.once for argument in launch.arguments}
     assert packed & program.weights.keys()
     assert not packed & program.weights.keys() & executor.own.keys()
