@@ -31,7 +31,7 @@ _PATIENCE, _WORK_PER_PAUSE = 4096, 64
 class _Phase(NamedTuple):
     launch: Launch
     work: float | None
-    #: What to pass for each of the launch's arguments. An offset that never changes is a number.
+    #: What to pass for each of the launch's arguments. An offset that is always 0 is that number.
     values: list[Argument | int]
 
     @property
@@ -72,12 +72,14 @@ def with_persistent_kernels(
 
 
 def _value(argument: Argument, named: Mapping[str, Buffer], whole: Collection[Role]) -> Argument | int:
-    """Each argument costs the driver time, so the views of a buffer share its own."""
+    """Arguments cost the driver time, so views share their base's. Other offsets than 0 would make like runs differ."""
     buffer = named[argument.buffer]
     base = named[buffer.base or buffer.name]
     if base.role not in whole:
         return argument
-    return Argument("buffer", base.name) if argument.kind == "buffer" else buffer.start // buffer.spec.itemsize
+    if argument.kind == "buffer":
+        return Argument("buffer", base.name)
+    return argument if buffer.start else 0
 
 
 def _runs(phases: Sequence[_Phase]) -> Iterator[Sequence[_Phase]]:
