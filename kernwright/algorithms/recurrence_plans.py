@@ -24,7 +24,7 @@ from kernwright.codegen.dialect import ceil_div
 from kernwright.codegen.grid import Grid
 from kernwright.codegen.kernel import KernelSpec, render
 from kernwright.codegen.view import Axis, View, Views
-from kernwright.core.device_info import DeviceInfo
+from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.dtypes import F32
 from kernwright.core.epilogue import Epilogue
 from kernwright.core.plan import Buffer, Plan
@@ -37,6 +37,8 @@ _STEP, _LENGTH = "step", "length"
 _UNROLL = 4
 #: One compute unit of a GPU is believed to take longer over this many bytes of weights than a few launches do.
 _MOST_BYTES_FOR_ONE_GROUP = 4 << 20
+#: The same for a CPU's core, where the steps are phases of a persistent kernel. More weights outgrow its cache.
+_MOST_BYTES_FOR_ONE_CORE = 512 << 10
 #: A plan lists every launch, so launches for each step are offered for longer sequences only if nothing else applies.
 _MOST_LAUNCHED_STEPS = 1024
 
@@ -49,8 +51,13 @@ def recurrence_algorithms(recurrence: Recurrence, device: DeviceInfo) -> list[Al
     stepwise: list[Algorithm] = [Stepwise("stepwise", RegisterTiles(), recurrence)]
     if extents["b"] >= 8:
         stepwise.insert(0, Stepwise("stepwise_blocks", LocalBlocks(), recurrence))
-    heavy = knobs.lockstep(device) and problem.inputs["weights"].nbytes > extents["d"] * _MOST_BYTES_FOR_ONE_GROUP
-    return [*stepwise, in_groups] if heavy else [in_groups, *stepwise]
+    size = problem.inputs["weights"].nbytes // extents["d"]
+    if knobs.lockstep(device):
+        return [*stepwise, in_groups] if size > _MOST_BYTES_FOR_ONE_GROUP else [in_groups, *stepwise]
+    leaves_cores_idle = extents["d"] * extents["b"] < device.cores
+    if device.has(Feature.PERSISTENT_KERNELS) and leaves_cores_idle and size > _MOST_BYTES_FOR_ONE_CORE:
+        return [*reversed(stepwise), in_groups]
+    return [in_groups, *stepwise]
 
 
 class Transfer(NamedTuple):

@@ -126,3 +126,13 @@ def test_kernels_that_are_awkward_to_join(cpu, name, algorithm):
 def test_every_algorithm_is_right_when_joined(cpu, name):
     faults = {str(job.config): fault_when_joined(cpu, job) for job in _cases(ALL_OPERATORS[name], cpu.info)}
     assert not any(faults.values()), faults
+
+
+@pytest.mark.parametrize(
+    ("size", "batch", "expected"), [(256, 1, "stepwise"), (64, 1, "sequence"), (256, 4, "sequence")]
+)
+def test_a_lone_large_recurrence_is_shared_between_the_cores(cpu, size, batch, expected):
+    net = Sketch(5, batch, 8)
+    graph = net.model(net("LSTM", net.x, (1, 4 * size, 8), (1, 4 * size, size), hidden_size=size))
+    *_, layer = Network.read(graph).program(replace(cpu.info, compute_units=4)).layers
+    assert layer.choice.config["algorithm"] == expected
