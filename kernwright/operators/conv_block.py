@@ -14,7 +14,7 @@ import numpy as np
 from kernwright.algorithms import knobs
 from kernwright.algorithms.matmul.blocks import LocalBlocks
 from kernwright.algorithms.matmul.units import matrix_units
-from kernwright.core.device_info import DeviceInfo
+from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.dtypes import F16, F32, FLOATS, HostArray
 from kernwright.core.epilogue import Epilogue
 from kernwright.core.problem import Algorithm, Op, Pick, Problem
@@ -140,7 +140,8 @@ def is_likely_faster(problem: Problem, device: DeviceInfo) -> bool:
     if knobs.lockstep(device):
         return "gate" in problem.inputs and dwarfs_its_weights(problem.output)
     hidden = math.prod(problem.first_input.shape[:-1]) * hidden_channels(problem) * F32.itemsize
-    return hidden > _CORE_CACHE_BYTES
+    # In a persistent kernel each core keeps to its own part of the image, so their caches add up.
+    return hidden > _CORE_CACHE_BYTES * (device.cores if device.has(Feature.PERSISTENT_KERNELS) else 1)
 
 
 def dwarfs_its_weights(projected: TensorSpec) -> bool:
