@@ -45,7 +45,7 @@ class AgentLauncher(Launcher):
         self, connection: Connection, target: Target, program: Program, launch: Launch, views: Collection[str]
     ) -> None:
         self._target, self._program, self._launch, self._views = target, program, launch, views
-        self._kinds = {own.buffer: own.kind for own in launch.arguments if own.kind in ("buffer", "pointer")}
+        self._pointers = {own.buffer for own in launch.arguments if own.kind == "pointer"}
         self._textured = {own.buffer for own in launch.arguments if own.kind == "texels"}
         grid, local = (*launch.grid, 1, 1)[:3], (*launch.local, 1, 1)[:3] if launch.local else (0, 0, 0)
         self._head = _LAUNCH.pack(
@@ -65,7 +65,7 @@ class AgentLauncher(Launcher):
         self._recordings.replay([self])
 
     def bind(self, arrays: Mapping[str, Any]) -> None:
-        bindings = {name: self._binding(name, arrays[name]) for name in self._kinds}
+        bindings = {name: self._binding(name, arrays[name]) for name in {own.buffer for own in self._launch.arguments}}
         encoded, bound = [self._head], []
         for argument in self._launch.arguments:
             own = bindings[argument.buffer]
@@ -89,7 +89,7 @@ class AgentLauncher(Launcher):
     def _binding(self, name: str, array: Any) -> _Binding:
         if array.base_data is None:
             return _Binding()
-        target, is_pointer, is_texture = self._target, self._kinds[name] == "pointer", name in self._textured
+        target, is_pointer, is_texture = self._target, name in self._pointers, name in self._textured
         if target.info.api == "opencl":
             start, size = _opencl_range(array, is_pointer, is_texture, target)
         else:

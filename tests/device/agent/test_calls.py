@@ -14,6 +14,8 @@ from tests.agents import processes_of
 from tests.back_ends import device_with
 from tests.commands import call
 from tests.faulty import twice
+from tests.graphs import Sketch, assert_same
+from tests.networks import run_onnxruntime
 
 
 def test_a_device_is_described_as_it_is_without_the_agent(remote):
@@ -26,6 +28,16 @@ def test_calls_on_host_arrays_and_on_device_arrays(remote):
     np.testing.assert_allclose(ops.softmax(x, device=remote), expected, rtol=1e-5)
     there = remote.to_device(x)
     np.testing.assert_allclose(ops.softmax(there).get(), expected, rtol=1e-5)
+
+
+def test_a_network_whose_layers_read_parts_of_a_buffer(remote):
+    """A persistent kernel takes such a part's offset, but the memory of the whole."""
+    net = Sketch(4, 16)
+    whole = net.linear(net.x, 32)
+    graph = net.model(net.linear(net.cut(whole, 1, 16, 32), 8))
+    model = kernwright.load_onnx(graph, device=remote)
+    assert any(view.start for view in model._loaded.plan.with_role("view"))
+    assert_same(model.run(net.inputs), run_onnxruntime(graph, net.inputs))
 
 
 @pytest.mark.parametrize("command", ["", [], [""], 3, ["a\0b"], "ssh 'board", [3]])
