@@ -7,7 +7,7 @@ from kernwright.backends.device import Device
 from kernwright.core.device_info import Feature
 from kernwright.core.errors import RefusedError
 from kernwright.core.plan import Plan
-from kernwright.graph.compiling import Compiler
+from kernwright.graph.compiling import Compiler, compile_layers
 from kernwright.graph.linking import Program, link, persistent_plan
 from kernwright.graph.passes.lowering import Schedule
 from kernwright.graph.refusals import refuse_culprits
@@ -30,32 +30,29 @@ class Loaded(NamedTuple):
             with Compiler(device, len({step.problem for step in schedule.steps})) as compiler:
                 program = link(schedule, device.info, compiler.add_layer)
                 if device.info.has(Feature.PERSISTENT_KERNELS):
+                    joined = persistent_plan(program, device.info)
+                    compiler.add(joined)
+                    compiler.finish()
                     with contextlib.suppress(RefusedError):
-                        return _built(program, persistent_plan(program, device.info), compiler, shared)
+                        return _loaded(device, program, joined, shared)
+                compiler.finish()
                 try:
-                    return _built(program, program.plan, compiler, shared)
+                    return _loaded(device, program, program.plan, shared)
                 except RefusedError as error:
                     refuse_culprits(program, device, error)
 
     def moved_to(self, device: Device) -> "Loaded":
         """With the same variants, whatever has been tuned since."""
-        if device is self.executor.device:
-            return self
-        return self._replace(executor=_executor(device, self.plan, self.program))
+        return self if device is self.executor.device else _loaded(device, self.program, self.plan)
 
     def layer_by_layer(self, shared: SharedWeights) -> "Loaded":
         """With the launches that the program's layers name."""
-        if self.plan is self.program.plan:
+        program, device = self.program, self.executor.device
+        if self.plan is program.plan:
             return self
-        with Compiler(self.executor.device, len(self.program.layers)) as compiler:
-            return _built(self.program, self.program.plan, compiler, shared)
+        compile_layers(device, [layer.choice.plan for layer in program.layers])
+        return _loaded(device, program, program.plan, shared)
 
 
-def _built(program: Program, plan: Plan, compiler: Compiler, shared: SharedWeights | None) -> Loaded:
-    compiler.add(plan)
-    compiler.finish()
-    return Loaded(program, plan, _executor(compiler.device, plan, program, shared))
-
-
-def _executor(device: Device, plan: Plan, program: Program, shared: SharedWeights | None = None) -> NetworkExecutor:
-    return NetworkExecutor(device, plan, program.weights, BinaryCache(cache_path()), shared)
+def _loaded(device: Device, program: Program, plan: Plan, shared: SharedWeights | None = None) -> Loaded:
+    return Loaded(program, plan, NetworkExecutor(device, plan, program.weights, BinaryCache(cache_path()), shared))

@@ -5,7 +5,7 @@ import functools
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from kernwright.backends.device import Device, LinkLostError
@@ -33,7 +33,7 @@ class Compiler(contextlib.ExitStack):
 
     def __init__(self, device: Device, layers: int, deadline: float = math.inf) -> None:
         super().__init__()
-        self.device, self._layers, self._deadline = device, layers, deadline
+        self._device, self._layers, self._deadline = device, layers, deadline
         self._cache, self._seen = BinaryCache(cache_path()), set[str]()
         self._workers: list[Worker] = []
         self._show: Progress = no_progress
@@ -46,11 +46,11 @@ class Compiler(contextlib.ExitStack):
 
     def add_layer(self, plan: Plan) -> None:
         """Starts on the launches that are sure to stay as they are. Others may become part of a persistent kernel."""
-        joins = self.device.info.has(Feature.PERSISTENT_KERNELS)
+        joins = self._device.info.has(Feature.PERSISTENT_KERNELS)
         self.add(Plan(plan.buffers, tuple(own for own in plan.launches if own.once or not joins)))
 
     def add(self, plan: Plan) -> None:
-        device = self.device
+        device = self._device
         # Vulkan builds a whole network's pipelines side by side by itself.
         if device.info.api == "vulkan" and self._deadline == math.inf:
             return
@@ -70,14 +70,14 @@ class Compiler(contextlib.ExitStack):
         with self._changed:
             self._complete = True
             self._changed.notify_all()
-        self._work(lambda plan: self.device.warm(plan, self._cache))
+        self._work(lambda plan: self._device.warm(plan, self._cache))
         with self._changed:
             self._changed.wait_for(lambda: not self._busy)
         self._stop()
         return not self._late
 
     def _start(self) -> None:
-        device, self._began = self.device, time.monotonic()
+        device, self._began = self._device, time.monotonic()
         self._show = self.enter_context(progress_bar("Compiling"))
         width = usual_width(device.info, device.remote_cores) if device.info.api == "opencl" else 1
         count = min(width - 1, (self._layers - _LAYERS_ALONE) // _LAYERS_PER_WORKER)
@@ -128,6 +128,14 @@ class Compiler(contextlib.ExitStack):
                 end = self._began + (now - self._began) / share if len(self._done) >= _KERNELS_TO_JUDGE else now
                 self._late |= bool(self._waiting) and end > self._deadline
                 self._show(share, f"{len(self._done)} of {len(self._lengths)} kernels")
+
+
+def compile_layers(device: Device, plans: Sequence[Plan]) -> None:
+    """Each layer's own kernels, which a network that runs as persistent kernels has not needed."""
+    with Compiler(device, len(plans)) as compiler:
+        for plan in plans:
+            compiler.add(plan)
+        compiler.finish()
 
 
 def _warm_in(worker: Worker, plan: Plan) -> None:

@@ -45,6 +45,7 @@ class AgentLauncher(Launcher):
         self, connection: Connection, target: Target, program: Program, launch: Launch, views: Collection[str]
     ) -> None:
         self._target, self._program, self._launch, self._views = target, program, launch, views
+        self._names = {own.buffer for own in launch.arguments}
         self._pointers = {own.buffer for own in launch.arguments if own.kind == "pointer"}
         self._textured = {own.buffer for own in launch.arguments if own.kind == "texels"}
         grid, local = (*launch.grid, 1, 1)[:3], (*launch.local, 1, 1)[:3] if launch.local else (0, 0, 0)
@@ -65,7 +66,7 @@ class AgentLauncher(Launcher):
         self._recordings.replay([self])
 
     def bind(self, arrays: Mapping[str, Any]) -> None:
-        bindings = {name: self._binding(name, arrays[name]) for name in {own.buffer for own in self._launch.arguments}}
+        bindings = {name: self._binding(name, arrays[name]) for name in self._names}
         encoded, bound = [self._head], []
         for argument in self._launch.arguments:
             own = bindings[argument.buffer]

@@ -15,7 +15,7 @@ from kernwright.core.problem import Problem
 from kernwright.core.records import Record, Trial
 from kernwright.core.space import Config
 from kernwright.graph.choices import choices_of
-from kernwright.graph.compiling import Compiler
+from kernwright.graph.compiling import compile_layers
 from kernwright.graph.passes.blocks import blocks_of, steps_to_tune, with_blocks
 from kernwright.graph.passes.lowering import Schedule
 from kernwright.graph.tuning.contest import Contest
@@ -54,7 +54,10 @@ class NetworkSearch:
         self._bench = Workbench(device, steps)
         self.contest = Contest(self._bench, self.layers.values())
         in_use = choices_of((step.problem for step in with_blocks(schedule, info).steps), info)
-        began += _compile_each(device, [choice.plan for choice in in_use.values()])
+        if info.has(Feature.PERSISTENT_KERNELS):
+            paused = time.monotonic()
+            compile_layers(device, [choice.plan for choice in in_use.values()])
+            began += time.monotonic() - paused  # Loading the network again will not take this time.
         starts = {own: self._loaded(own, *in_use[own][:2], {}) for own in counts if own in in_use}
         self.contest.time_newcomers(starts)
         for problem in starts:
@@ -215,14 +218,3 @@ class NetworkSearch:
                     (problem, layer.note(own.config, own.plan.hash, Measurement("ok", samples), own.seconds), None)
                 )
         return entries
-
-
-def _compile_each(device: Device, plans: Sequence[Plan]) -> float:
-    """A network of persistent kernels has not needed its layers' own. Returns the seconds that they took."""
-    began = time.monotonic()
-    if device.info.has(Feature.PERSISTENT_KERNELS):
-        with Compiler(device, len(plans)) as compiler:
-            for plan in plans:
-                compiler.add(plan)
-            compiler.finish()
-    return time.monotonic() - began

@@ -11,6 +11,7 @@ from kernwright.core.device_info import DeviceInfo
 from kernwright.core.plan import Plan
 from kernwright.core.problem import Problem
 from kernwright.core.space import Config
+from kernwright.runtime.shared_weights import each_call
 from kernwright.tuner.measure.process import Process, Worker, WorkerFailure
 from kernwright.tuner.measure.runner import Measurement, failed, usual_width
 
@@ -121,7 +122,7 @@ class Checkers:
 
 def _as_persistent(plan: Plan, job: Job) -> Plan:
     """It is all computed twice, since a lone launch would be joined with nothing."""
-    launches = (*plan.launches, *(own for own in plan.launches if not own.once))
+    launches = (*plan.launches, *each_call(plan))
     works = [None if own.once else job.problem.op.work(job.problem) for own in launches]
     return with_persistent_kernels(Plan(plan.buffers, launches), works, job.info)
 
