@@ -101,7 +101,7 @@ class GemmNbits(Op):
         if product.sizes[1] >= _MANY_ROWS:
             return [blocks, dots]
         tensor_cores = ByMethod("tensor_cores", PackedTensorCores(weights), product)
-        return [dots, tensor_cores, *[blocks] * (product.sizes[1] > 4)]
+        return [tensor_cores, dots, *[blocks] * (product.sizes[1] > 4)]
 
     def tags(self, problem: Problem) -> Sequence[str]:
         packing = f"w{problem.params['bits']}b{problem.params['block']}"

@@ -59,3 +59,8 @@ def test_weights_are_read_16_bytes_at_a_time(algorithm, block):
     variants = Variants(product((1,), 64, 8192, block=block), HOPPER)
     [launch] = variants.plan(variants.completed({ALGORITHM: algorithm})).launches
     assert launch.source.count("weights[") == launch.source.count("uint4 *)&weights[") > 0
+
+
+@pytest.mark.parametrize(("rows", "algorithm"), [(1, "tensor_cores"), (20, "tensor_cores"), (64, "blocks")])
+def test_it_is_the_default_for_a_few_rows(rows, algorithm):
+    assert Variants(product((rows,), 4096, 4096), HOPPER).default[ALGORITHM] == algorithm

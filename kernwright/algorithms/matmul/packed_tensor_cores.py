@@ -6,7 +6,6 @@ weight less its zero point exactly, and one matrix instruction does the work of 
 
 from dataclasses import replace
 
-from kernwright.algorithms import knobs
 from kernwright.algorithms.matmul.blocks import WARP
 from kernwright.algorithms.matmul.chunks import CHUNK, CHUNK_BYTES
 from kernwright.algorithms.matmul.form import Product
@@ -50,8 +49,11 @@ class PackedTensorCores(Method):
             "chunks": [1, 2, 4],
             "slices": [1, 2, 4, 8, 16],
         }
-        few_groups = batches * ceil_div(n, 32) * 8 * WARP < knobs.enough_items(device)
-        return Space(space, {"rows": 8, "columns": 16 if few_groups else 32, "chunks": 2, "slices": 8}, allows)
+        # A wide tile decodes the inputs less often, but each compute unit needs a few groups.
+        share = batches * n // device.cores
+        columns = 64 if share >= 192 and m <= 4 else 32 if share >= 48 or (m > 1 and share >= 24) else 16
+        chunks, slices = (1, 4) if columns == 64 else (2, 8)
+        return Space(space, {"rows": 8, "columns": columns, "chunks": chunks, "slices": slices}, allows)
 
     def _suits(self, product: Product) -> bool:
         """The weights of a chunk must share a scale, and the inputs must come in chunks too."""
