@@ -139,6 +139,10 @@ vstore_half2(%s, 0, (half *)&a); }"""
 #: Statements in C, by the instruction that a helper function's inline PTX starts with.
 _STATEMENTS = {
     "cvt.rn.f16x2": "vstore_half2(pair, 0, (half *)&word);",
+    "add.rn.f32": "volatile float unfused = a; a = unfused + 0x1.8p23f;",
+    "cvt.rni.s32": "whole = convert_int_sat_rte(value);",
+    "cvt.pack.sat.u8": "word = word << 16 | as_ushort(convert_uchar2_sat((int2)(low, high)));",
+    "cvt.pack.sat.s8": "word = word << 16 | as_ushort(convert_char2_sat((int2)(low, high)));",
     "ex2.approx": "a = exp2(a);",
     "rcp.approx": "a = 1 / a;",
     "prmt": "a = as_uint(shuffle(as_uchar8((uint2)(a, b)), convert_uchar4((uint4)(c, c >> 4, c >> 8, c >> 12))));",
@@ -161,6 +165,8 @@ _SHORT_PRODUCT = "#define multiply_add_short(a, b, sum) multiply_add((uint4)(a, 
 _REMAINDERS = "static inline float4 add_remainders(uint4 a, uint2 b, float4 sum)"
 _REMAINDERS_WITH_EXCHANGE = """#define add_remainders(a, b, sum) emulated_remainders(a, b, sum, exchange)
 float4 emulated_remainders(uint4 a, uint2 b, float4 sum, local uint4 *exchange)"""
+_REAL_HIGH_WORD = re.compile(r'asm\("{ .reg .u32 low;.*\n.*')
+_HIGH_WORD = "high = ((ulong)lifted * (2u * multiplier) + addend) >> 32;"
 _REAL_PREFETCH = re.compile(r'asm volatile\("prefetch.*')
 _KERNEL_START = re.compile(r"^kernel void.*?^{\n", re.DOTALL | re.MULTILINE)
 
@@ -168,6 +174,7 @@ _KERNEL_START = re.compile(r"^kernel void.*?^{\n", re.DOTALL | re.MULTILINE)
 def emulated(plan):
     def without_ptx(source):
         source = _REAL_SHUFFLE.sub(_SHUFFLE, _REAL_SHORT_PRODUCT.sub(_SHORT_PRODUCT, source))
+        source = _REAL_HIGH_WORD.sub(_HIGH_WORD, source)
         for instruction, statement in _STATEMENTS.items():
             source = re.sub(rf'asm\("{re.escape(instruction)}.*', statement, source)
         source = _REAL_DOT.sub(lambda found: _DOT % tuple(map(_BYTES.get, found.groups())), source)

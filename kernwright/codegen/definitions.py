@@ -8,9 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from operator import truediv
 
-from kernwright.core.dtypes import F32, S32, U32, unsigned
+from kernwright.core.dtypes import F32, U32, unsigned
 from kernwright.core.expression import CONSTANT, Expr, Operand, apply, cast, select
-from kernwright.core.saturation import Saturation
 
 Definition = Callable[..., Expr]
 
@@ -176,18 +175,6 @@ def _exact_quotient(a: Expr, b: Expr) -> Expr:
     guess, upper = raw("shortened", rough), raw("shortened", b)
     remainder = (a - guess * upper) - guess * (b - upper)
     return select(abs(rough) + abs(a) + abs(b) < 1e38, guess + remainder * reciprocal, rough)
-
-
-def in_few_steps(saturation: Saturation, by_comparisons: bool) -> Expr:
-    """Clamping first leaves a small number, which one step both rounds and converts.
-
-    A CPU has single instructions for a choice by a comparison, and a GPU for fmin and fmax.
-    """
-    zero = cast(saturation.zero, S32)
-    x, low, high = saturation.steps, *(cast(cast(bound, S32) - zero, F32) for bound in saturation[2:])
-    x = select(low < x, x, low) if by_comparisons else raw("fmax", x, low)
-    x = select(x < high, x, high) if by_comparisons else raw("fmin", x, high)
-    return Expr("raw_in_range", saturation.zero.dtype, (Expr("raw_nearest_int", S32, (x,)) + zero,))
 
 
 def _prelu(x: Expr, slope: Expr) -> Expr:

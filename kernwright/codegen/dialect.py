@@ -81,10 +81,11 @@ class Dialect(ABC):
             self.helpers[name] = str(getattr(macros(template), macro)(self, name, **arguments))
         return name
 
-    def inline_ptx(self, name: str, width: int = 1) -> str:
-        """As `helper`, on a device with the feature `ptx_mma`. A function of one float has vector forms too."""
+    def inline_ptx(self, name: str, width: int = 1, gives: str = "float", takes: str = "float", arity: int = 1) -> str:
+        """As `helper`, on a device with the feature `ptx_mma`. A function of scalars has vector forms too."""
         scalar = self.helper(name, name, template="macros/inline_ptx.jinja")
-        return scalar if width == 1 else self.helper(f"{name}_x{width}", "by_lanes", function=scalar, width=width)
+        form: dict[str, Any] = {"function": scalar, "width": width, "gives": gives, "takes": takes, "arity": arity}
+        return scalar if width == 1 else self.helper(f"{name}_x{width}", "by_lanes", **form)
 
     @abstractmethod
     def type(self, scalar: str, width: int = 1) -> str: ...
@@ -254,13 +255,15 @@ class Dialect(ABC):
         return f"({value} - {zero})" if zero else value
 
     def encode(self, view: View, value: str, width: int) -> str:
-        if view.as_float:
-            return self.encode(replace(view, as_float=False), self.convert(value, "int", width), width)
         scalar, count = self.stored_type(view, width)
         if view.dtype == F16 and scalar != HALF:
             return self._half_bits("to", view, value, width)
         if scalar == PAIR:
             return value if self.lane_type(view) == PAIR else f"{self._pair_helper('pair_from_int')}({value})"
+        if view.saturates:
+            name = f"saturated_{view.dtype.name}x{width}"
+            self.helper(name, "saturated", template="macros/inline_ptx.jinja", view=view, width=width)
+            return f"{name}({value})"
         if count < width:
             return f"{self.helper(f'pack_{view.dtype.name}x{width}', 'pack', view=view, width=width)}({value})"
         return value if scalar == self.lane_type(view) else self.convert(value, scalar, width)

@@ -8,13 +8,13 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from kernwright.codegen.definitions import OF_FLOATS, OF_FLOATS_BY_NATIVE_FUNCTIONS, OF_INTEGERS, in_few_steps
+from kernwright.codegen.definitions import OF_FLOATS, OF_FLOATS_BY_NATIVE_FUNCTIONS, OF_INTEGERS
 from kernwright.codegen.dialect import PAIR, Dialect
+from kernwright.codegen.rounding import with_short_roundings
 from kernwright.codegen.view import View
 from kernwright.core.device_info import Feature
 from kernwright.core.dtypes import BOOL, F16, F32, S32, U32, DType, short_name
-from kernwright.core.expression import CAST, CONSTANT, LOAD, SELECT, Expr, load, loads_of, nodes_of, rewritten
-from kernwright.core.saturation import Saturation
+from kernwright.core.expression import CAST, CONSTANT, LOAD, SELECT, Expr, load, loads_of, nodes_of
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _RAW_OPERATORS = {"raw_div": "/", "raw_fmod": "%", "raw_shift_left": "<<", "raw_shift_right": ">>"}
@@ -77,17 +77,13 @@ class Expressions:
 
     def _function(self, root: Expr, name: str, width: int, parameters: Sequence[Expr]) -> str:
         if (root, width) not in self._functions:
-            lines = self._body(rewritten([root], self._shortened)[0], width)
+            lines = self._body(with_short_roundings(root, self.dialect.device), width)
             name = self._free_name(f"{name}_{short_name(root.dtype)}{f'x{width}' * (width > 1)}")
             listed = ", ".join(f"{self.type(own.dtype, width)} {own.value}" for own in parameters)
             signature = f"{self.dialect.inline}{self.type(root.dtype, width)} {name}({listed or 'void'})"
             self.dialect.helpers[name] = "\n".join([signature, "{", *lines, "}", ""])
             self._functions[root, width] = name
         return self._functions[root, width]
-
-    def _shortened(self, node: Expr) -> Expr | None:
-        saturation = Saturation.of(node)
-        return saturation and in_few_steps(saturation, not self.dialect.device.has(Feature.LOCKSTEP))
 
     def _free_name(self, wanted: str) -> str:
         names = (wanted, *(f"{wanted}_{number}" for number in range(2, len(self.dialect.helpers) + 3)))
@@ -136,6 +132,9 @@ class Expressions:
             return self._defined(node, operands, width)
         if function in ("parameter", "raw_in_range"):
             return operands[0]
+        if (instruction := function.removeprefix("ptx_")) != function:
+            name = dialect.inline_ptx(instruction, width, lane_type(node.dtype), lane_type(given), len(operands))
+            return f"{name}({', '.join(map(bare, operands))})"
         if function == SELECT:
             condition, then, otherwise = operands
             return dialect.choose(condition, then, otherwise, width)
@@ -155,8 +154,6 @@ class Expressions:
             return dialect.test(function, operands, width)
         if function == "max":
             return dialect.larger(bare(operands[0]), bare(operands[1]), width)
-        if (instruction := function.removeprefix("ptx_")) != function:
-            return f"{dialect.inline_ptx(instruction, width)}({bare(operands[0])})"
         if function == "raw_nearest_int":
             return dialect.nearest_int(operands[0], width)
         if function == "raw_shortened":

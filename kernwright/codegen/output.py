@@ -1,10 +1,14 @@
 """The output's accessor. It applies the epilogue at the final store, so no template knows about it."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from kernwright.codegen.access import SCALAR, Accessor, Cursor, Host, Lanes, Offset, Point
 from kernwright.codegen.expressions import lane_type
+from kernwright.codegen.rounding import before_saturation
 from kernwright.codegen.view import View
+from kernwright.core.device_info import Feature
+from kernwright.core.dtypes import QUANTIZED
 from kernwright.core.epilogue import RESULT, Epilogue, Requantization
 from kernwright.core.expression import loads_of
 
@@ -14,6 +18,9 @@ MULTIPLIERS, SHIFTS = "multipliers", "shifts"
 
 class Output(Accessor):
     def __init__(self, host: Host, view: View, epilogue: Epilogue, operands: Mapping[str, View]) -> None:
+        is_bytes = view.dtype in QUANTIZED and view.dtype == epilogue.expression.dtype
+        if is_bytes and host.dialect.device.has(Feature.PTX_MMA) and (whole := before_saturation(epilogue.expression)):
+            view, epilogue = replace(view, saturates=True), replace(epilogue, expression=whole)
         super().__init__(host, view)
         self._epilogue, self._operands = epilogue, operands
 
@@ -28,6 +35,16 @@ class OutputCursor(Cursor):
         super().__init__(host, view, coordinates)
         self._epilogue = epilogue
         self._operands = {name: Cursor(host, operand, coordinates) for name, operand in operands.items()}
+        self._held: dict[str, str] = {}
+
+    def hold_operands(self, prefix: str, lanes: Lanes) -> str:
+        """Declares the epilogue's operands ahead of the store, which then need not wait for them."""
+        self._held = {name: f"{prefix}_{name}" for name in self._epilogue.operands}
+        cursors = {variable: self._operands[name] for name, variable in self._held.items()}
+        return "".join(
+            f"{self.dialect.const}{self.dialect.type(cursor.scalar, lanes.width)} {variable} = {cursor.load(lanes)};\n"
+            for variable, cursor in cursors.items()
+        )
 
     def store(self, variable: str, lanes: Lanes = SCALAR, offsets: Point | None = None, **more: Offset) -> str:
         """Finishes the variable, in place unless that changes its type, then stores it."""
@@ -54,8 +71,8 @@ class OutputCursor(Cursor):
 
     def _finish(self, variable: str, lanes: Lanes, point: Point) -> Iterator[str]:
         epilogue, expressions = self._epilogue, self.host.expressions
-        loads = {RESULT: variable, **{name: self._operands[name].load(lanes, point) for name in epilogue.operands}}
-        value = expressions.value(epilogue.expression, "epilogue", lanes.width, loads)
+        loads = self._held or {name: self._operands[name].load(lanes, point) for name in epilogue.operands}
+        value = expressions.value(epilogue.expression, "epilogue", lanes.width, {RESULT: variable, **loads})
         if self._changes_type:
             kind = expressions.type(epilogue.expression.dtype, lanes.width)
             yield f"{self.dialect.const}{kind} {self._finished(variable)} = {value};"

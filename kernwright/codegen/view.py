@@ -38,8 +38,10 @@ class View:
     zero: "View | None" = None
     #: Each element is a word that holds four values of this 8-bit type. Their zero point is only their fill.
     packs: DType | None = None
-    #: 8-bit elements are loaded as floats, and stored from floats that are whole and within their range.
+    #: 8-bit elements are loaded as floats.
     as_float: bool = False
+    #: 8-bit elements are stored from any int32, clamped to their range. It takes PTX.
+    saturates: bool = False
     #: Held in local memory.
     local: bool = False
     #: f16 elements are loaded as halves, and not as floats.
@@ -87,9 +89,10 @@ class View:
     @property
     def fill_value(self) -> float:
         """What the fill loads as. A quantized fill is the zero point, which decodes to 0."""
-        if self.dtype.kind == "f" or (self.as_float and self.zero is None):
-            return float(np.array(self.fill, unsigned(self.itemsize)).view(self.dtype))
-        return self.fill if self.bits or self.packs is not None else 0
+        if self.bits or self.packs is not None:
+            return self.fill
+        value: float = np.array(self.fill, unsigned(self.itemsize)).view(self.dtype).item()
+        return value if self.zero is None and not self.zero_point else 0
 
     def broadcast(self) -> "View":
         """Drops the axes of extent 1, so that any coordinate on them reads the one element."""

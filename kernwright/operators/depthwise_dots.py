@@ -24,7 +24,7 @@ from kernwright.core.plan import Plan
 from kernwright.core.problem import OUTPUT, Algorithm, Problem
 from kernwright.core.space import Config, Space
 from kernwright.operators.common.images import Image, axes_of
-from kernwright.operators.common.quantization import spelled_out
+from kernwright.operators.common.quantization import LIFT, can_be_lifted, spelled_out
 from kernwright.operators.common.windows import Window
 
 #: Tiles are limited by the code that they unroll to, and by the registers that their weights take.
@@ -100,14 +100,7 @@ class DepthwiseDots(Algorithm):
         def allows(config: Config) -> bool:
             return bool(config["rows"] * config["columns"] * WORD * words.count * words.table["across"] <= _MOST_DOTS)
 
-        size = knobs.affordable(
-            device, 16 if words.window.stride == (1, 1) or words.planar else 4, problem.output.size // WORD
-        )
-        rows, columns = max(size // 4, 2), 4 if size >= 8 else 2
-        if size == 16 and output.w % 7 == 0:
-            rows, columns = 2, 14 if output.w == 14 else 7
-        guess = {"rows": min(size, 8), "columns": 1} if words.planar else {"rows": rows, "columns": columns}
-        return Space(space, {**guess, "local_size": 128}, allows)
+        return Space(space, {**_guess(problem, device, words), "local_size": 128}, allows)
 
     def plan(self, problem: Problem, device: DeviceInfo, config: Config) -> Plan:
         steps, words, axes = Steps(problem, device), _words_of(problem), axes_of(problem)
@@ -123,9 +116,11 @@ class DepthwiseDots(Algorithm):
         biased = load(RESULT, S32) + load("bias", S32)
         [expression] = rewritten([problem.epilogue.expression], {biased: load(RESULT, S32)}.get)
         dot = Dot(problem.first_input.dtype.kind == "i", weights.dtype.kind == "i", dot_instruction(device))
-        context = {**context, "dot": dot, "from_bias": expression != problem.epilogue.expression}
+        context = {**context, "dot": dot, "from_bias": expression != problem.epilogue.expression, "lift": 0}
         if requantization := problem.epilogue.requantization:
-            expression = spelled_out(expression, requantization, problem.output.dtype)
+            is_lifted = device.has(Feature.PTX_MMA) and can_be_lifted(requantization)
+            context["lift"] = LIFT * is_lifted
+            expression = spelled_out(expression, requantization, problem.output.dtype, is_lifted)
         tile = {
             "h": config["rows"],
             "w": config["columns"],
@@ -134,6 +129,22 @@ class DepthwiseDots(Algorithm):
         tiling = Tiling("ops/depthwise_dots.jinja", views, Grid(views[OUTPUT].extents, tile), WORD, context)
         steps.run("", tiling, config["local_size"], Epilogue(expression, problem.epilogue.axes))
         return steps.plan()
+
+
+def _guess(problem: Problem, device: DeviceInfo, words: _Words) -> Config:
+    """TensorFlow Lite's rounding has more to work out for each channel, and so takes taller tiles."""
+    output = Image.of(problem.output, problem.params["layout"])
+    size = knobs.affordable(device, 8 * 14, problem.output.size // WORD)
+    if words.planar:
+        return {"rows": 7 if size >= 7 and output.h % 7 == 0 else min(size, 8), "columns": 1}
+    if words.window.stride != (1, 1):
+        return {"rows": 2, "columns": 4 if size >= 32 else 2}
+    if output.w == 14 and size == 8 * 14:
+        return {"rows": 8, "columns": 14}
+    return {
+        "rows": min(max(size // 4, 2), 8 if problem.epilogue.requantization else 4),
+        "columns": 4 if size >= 8 else 2,
+    }
 
 
 def _words_of(problem: Problem) -> _Words:

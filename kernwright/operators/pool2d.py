@@ -144,7 +144,7 @@ def _views(problem: Problem) -> Views:
     if problem.params["kind"] == "average":
         return views
     x = views["x"]
-    return {"x": x.filled(limit(x.dtype, lowest=True)), OUTPUT: replace(views[OUTPUT], as_float=x.as_float)}
+    return {"x": replace(x, as_float=False).filled(limit(x.dtype, lowest=True)), OUTPUT: views[OUTPUT]}
 
 
 class _Counted(NamedTuple):

@@ -48,7 +48,7 @@ class WarpGroups(Method):
 
         space = {
             "rows": [64, 128],
-            "columns": [32, 64, 96, 128, 192, 256],
+            "columns": [32, 64, 96, 128, 160, 192, 256],
             "warp_groups": [1, 2],
             "stages": [2, 3, 4, 5, 7],
             "overlap": [0, 1],

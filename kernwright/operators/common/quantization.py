@@ -15,6 +15,8 @@ from kernwright.core.saturation import saturated
 from kernwright.operators.common.arguments import plain, real
 
 ROUNDINGS = ("tflite", "onnx")
+#: Added to a sum, it makes it positive, and one bit then tells its sign.
+LIFT = 2**30
 
 
 class Quantization(NamedTuple):
@@ -72,17 +74,30 @@ def requantized(
     return _rescaled(total, load("multipliers", S32), load("shifts", S32), (zero, low, high), dtype), tables
 
 
-def spelled_out(total: Expr, steps: Requantization, dtype: DType) -> Expr:
-    """A requantization as an expression. Where its numbers differ between channels, it loads them from the tables."""
+def can_be_lifted(steps: Requantization) -> bool:
+    """Whether every channel shifts right, and yet by so little that all sums beyond `LIFT / 4` saturate."""
+    return max(steps.shifts) < 0 and LIFT // 4 * 2.0 ** (min(steps.shifts) - 1) > 256
+
+
+def spelled_out(total: Expr, steps: Requantization, dtype: DType, is_lifted: bool = False) -> Expr:
+    """A requantization as an expression. Where its numbers differ between channels, it loads them from the tables.
+
+    With `is_lifted` the total is `LIFT` more than the sum, and positive, which PTX rescales in half as many steps.
+    """
     if len(steps.multipliers) == 1:
         multiplier, shift = constant(steps.multipliers[0], S32), constant(steps.shifts[0], S32)
     else:  # The bound changes no value, but from a bound of 0 a compiler sees that nothing is shifted left.
         most = constant(max(*steps.shifts, 0), S32)
         multiplier, shift = load("multipliers", S32), apply("min", load("shifts", S32), most)
     zero, low, high = levels = [constant(level, S32) for level in (steps.zero_point, steps.low, steps.high)]
-    if max(steps.shifts) < 0:  # The sum cannot overflow, and a GPU may have one instruction for it and its bounds.
-        return cast(apply("max", apply("min", apply("rescale", total, multiplier, shift) + zero, high), low), dtype)
-    return _rescaled(total, multiplier, shift, levels, dtype)
+    if max(steps.shifts) >= 0:
+        return _rescaled(total, multiplier, shift, levels, dtype)
+    # The sum cannot overflow, and a GPU may have one instruction for it and its bounds.
+    if is_lifted:
+        level = Expr("ptx_rescale_lifted", S32, (total, multiplier, shift, zero))
+    else:
+        level = apply("rescale", total, multiplier, shift) + zero
+    return cast(apply("max", apply("min", level, high), low), dtype)
 
 
 def _rescaled(total: Expr, multiplier: Expr, shift: Expr, levels: Sequence[Expr], dtype: DType) -> Expr:
