@@ -17,6 +17,7 @@ import pytest
 
 import kernwright
 from kernwright import TensorSpec, describe, ops
+from kernwright.algorithms.features import matrix_shape
 from kernwright.algorithms.variants import ALGORITHM, Variants
 from kernwright.core.device_info import Feature
 from kernwright.operators import ALL_OPERATORS
@@ -100,12 +101,17 @@ def test_narrow_elements_need_atomics_only_without_narrow_storage(device, featur
         check(device, problem, plan)
 
 
-def test_cooperative_matrices_over_a_long_depth(device):
-    problem = describe(ops.gemm, TensorSpec((40, 1104), "f16"), TensorSpec((1104, 56), "f16"))
-    variants = Variants(problem, gpu_with(Feature.COOPERATIVE_MATRIX, device))
+@pytest.mark.parametrize(("length", "mark"), [(1104, "for (int step"), (88, "a_chunk1_0")], ids=["loop", "unrolled"])
+def test_cooperative_matrices_over_many_steps(device, length, mark):
+    tensors = (TensorSpec(shape, "f16") for shape in ((40, length), (length, 56), (40, 56)))
+    problem = describe(ops.gemm, *tensors)
+    variants = Variants(problem, replace(gpu_with(Feature.COOPERATIVE_MATRIX, device), profile="nvidia"))
+    shape = matrix_shape(device.info)
+    tile = {"rows": shape.m, "columns": shape.n, "row_warps": 1, "column_warps": 1, "depth": 2 * shape.k, "splits": 1}
     for stages, slices in (1, 2), (2, 1):
-        config = variants.completed({ALGORITHM: "matrices", "stages": stages, "slices": slices, "splits": 1})
-        check(device, problem, variants.plan(config))
+        plan = variants.plan({ALGORITHM: "matrices", "stages": stages, "slices": slices, **tile})
+        assert mark in plan.launches[0].code and "held0_0_c" in plan.launches[0].code
+        check(device, problem, plan)
 
 
 def test_half_sums_move_to_floats_before_they_stall(device):

@@ -3,7 +3,7 @@
 import math
 
 from kernwright.algorithms import features, knobs
-from kernwright.algorithms.matmul.blocks import WARP, group_cost
+from kernwright.algorithms.matmul.blocks import WARP, Blocking, group_cost
 from kernwright.algorithms.matmul.chunks import (
     CHUNK,
     CHUNK_BYTES,
@@ -18,19 +18,23 @@ from kernwright.algorithms.matmul.steps import Steps
 from kernwright.codegen.dialect import WORD, ceil_div
 from kernwright.core.device_info import DeviceInfo, MatrixShape
 from kernwright.core.problem import OUTPUT
+from kernwright.core.profiles import Profile
 from kernwright.core.space import Config, Space
 
 #: For each compute unit, in a product that is small enough to be bound by latency.
 _FEW_SUMS = 4096
 #: To add one more slice to one sum, which goes through shared memory.
 _SLICE_CYCLES = 0.1
+#: The steps that a small product may unroll, so as to have several on their way at once.
+_UNROLLED_STEPS = 24
 
 
 class CooperativeMatrices(Method):
     """Each sub-group sums `rows` by `columns` values. Shared memory holds `stages` steps of `depth`.
 
     A product with few blocks spends its time waiting for each step's operands. It takes long steps, and `slices`
-    sub-groups share each of those, so that there are enough work-items to fetch one at once.
+    sub-groups share each of those, so that there are enough work-items to fetch one at once. Each of them also
+    fetches several steps ahead.
     """
 
     def space(self, product: Product, device: DeviceInfo) -> Space | None:
@@ -41,7 +45,7 @@ class CooperativeMatrices(Method):
         least = max(shape.k // WORD if product.dot else shape.k, chunk)
         sides = ((product.left, product.rows), (product.right, product.columns))
         along_depth = [lies_along_depth(product, *side) for side in sides]
-        is_small = math.prod(product.sizes[:3]) <= _FEW_SUMS * device.cores
+        is_small = _is_small(product, device)
 
         def cost(config: Config) -> float | None:
             rows, columns, depth, stages = (config[name] for name in ("rows", "columns", "depth", "stages"))
@@ -63,6 +67,8 @@ class CooperativeMatrices(Method):
             halves, peak = depth * CHUNK // chunk, 1500 * chunk / CHUNK
             rate = peak / (1 + 10 * (rows + columns) / (rows * columns) + (12 - 4 * stages) / halves)
             cycles = group_cost(product, device, (height, width, depth), ceil_div(items, WARP), config["splits"], rate)
+            if is_small and not along_depth[1] and columns % 3 == 0:
+                cycles *= 1.2  # Its rows start in the middle of lines, and are fetched in many small pieces.
             return float(cycles + (slices - 1) * rows * columns * _SLICE_CYCLES)
 
         space = {
@@ -80,17 +86,35 @@ class CooperativeMatrices(Method):
     def add(self, steps: Steps, product: Product, config: Config) -> None:
         shape, size = _shape(product, steps.device), steps.device.subgroup_size
         assert shape is not None
+        is_small = _is_small(product, steps.device)
         with chunked_blocking(steps, product, config) as blocking:
             part, feeds = blocking.with_bounded_operands(), (blocking.left, blocking.right)
+            size *= _warps(config)
             context = {
                 **config,
+                "is_small": is_small,
+                "ahead": _steps_ahead(blocking, size, steps.device.beliefs) if is_small else 1,
                 "blocking": blocking,
                 "shape": shape,
                 "chunks": _chunks(config, shape, chunk_of(part), [feed.along_depth for feed in feeds]),
                 "store_width": min(knobs.aligned_width(part.outputs[OUTPUT], part.column_axis), 4),
             }
-            size *= _warps(config)
             steps.run_groups("matmul/cooperative.jinja", part, blocking.grid.items, size, 4, True, **context)
+
+
+def _is_small(product: Product, device: DeviceInfo) -> bool:
+    return math.prod(product.sizes[:3]) <= _FEW_SUMS * device.cores
+
+
+def _steps_ahead(blocking: Blocking, items: int, beliefs: Profile) -> int:
+    """They may take three quarters as many registers as a large tile's sums would.
+
+    A driver for the CPU takes many minutes to compile such code.
+    """
+    if not beliefs.unrolls or beliefs.name == "cpu" or blocking.steps > _UNROLLED_STEPS:
+        return 1
+    words = sum(4 * ceil_div(feed.size * feed.depth // feed.width, items) for feed in (blocking.left, blocking.right))
+    return max(min(3 * beliefs.sums // (4 * words), blocking.steps), 1)
 
 
 def _warps(config: Config) -> int:
