@@ -8,13 +8,13 @@ from typing import Any
 
 from kernwright.algorithms.buffers import buffers_of
 from kernwright.algorithms.features import fits_local_memory
-from kernwright.algorithms.knobs import local_sizes, lockstep, preferred_local_size, slow_local_memory
+from kernwright.algorithms.knobs import LINE, local_sizes, lockstep, preferred_local_size, slow_local_memory
 from kernwright.codegen.dialect import ceil_div
 from kernwright.codegen.grid import Coordinates, Grid
 from kernwright.codegen.kernel import KernelSpec, render
 from kernwright.codegen.staging import contiguous_run, stage
 from kernwright.codegen.view import View, Views
-from kernwright.core.device_info import DeviceInfo
+from kernwright.core.device_info import DeviceInfo, Feature
 from kernwright.core.epilogue import Epilogue
 from kernwright.core.plan import Launch, Plan
 from kernwright.core.problem import OUTPUT, Algorithm, Problem
@@ -84,13 +84,18 @@ class Tiled(Algorithm):
 
 
 class Staged(Algorithm):
-    """Runs another algorithm's tiles on a copy in local memory. A group takes `planes` steps of an independent axis."""
+    """Runs another algorithm's tiles on a copy in local memory. A group takes `planes` steps of an independent axis.
+
+    With `lookahead`, a group has the cache fetch the box of one that will start when it ends.
+    """
 
     name = "staged"
 
     # A box smaller than this leaves too few loads in flight; a larger one leaves room for too few groups.
     _SMALLEST_BOX, _PREFERRED_BOX, _LARGEST_BOX = 4 << 10, 18 << 10, 40 << 10
     _MOST_ROUNDS = 10
+    #: In bytes, for each compute unit. Three times as much pushes lines out of the cache before they are used.
+    _LOOKAHEAD = 24 << 10
 
     def __init__(self, tiles: Tiled, preferred: Config | None = None) -> None:
         self._tiles, self._preferred = tiles, preferred or {}
@@ -127,6 +132,8 @@ class Staged(Algorithm):
         planes = max(1, self._PREFERRED_BOX // _plane_bytes(sample))
         preferred = {**guess, "planes": planes, "local_size": 128, **self._preferred}
         every = {**tiles.knobs, "planes": counts, "local_size": sizes}
+        if device.has(Feature.PTX_MMA):
+            every["lookahead"] = [None, 1]
         return Space(every, preferred, allows, unlikely=slow_local_memory(device))
 
     def _plane_counts(self, tiling: Tiling, device: DeviceInfo) -> list[int]:
@@ -157,8 +164,11 @@ class Staged(Algorithm):
         def shifted(inside: Coordinates) -> Coordinates:
             return {axis: at + origin.get(axis, 0) for axis, at in inside.items()}
 
+        box_bytes = len(source.runs) * source.length * source.outer.itemsize
         context = {
             **tiling.context,
+            "boxes_ahead": ceil_div(self._LOOKAHEAD * device.cores, box_bytes) if "lookahead" in config else 0,
+            "cache_line": LINE // source.outer.itemsize,
             "tile_template": tiling.template,
             "grid": tiling.grid.with_extents(box),
             "boxes": boxes,

@@ -40,7 +40,7 @@ from kernwright.operators.common.images import (
 )
 from kernwright.operators.common.integers import ProductOp, is_integer, refuse_quants
 from kernwright.operators.common.windows import Window
-from kernwright.operators.depthwise_conv2d import DepthwiseTiles, depthwise_algorithms, integer_depthwise_algorithms
+from kernwright.operators.depthwise_tiles import DepthwiseTiles, depthwise_algorithms, integer_depthwise_algorithms
 from kernwright.operators.paired_pixels import PairedPixels, has_few_channels
 from kernwright.operators.winograd import winograd_algorithms
 

@@ -50,6 +50,13 @@ def test_looking_ahead_to_a_later_row(opencl):
     assert plan.launches[0].code.count("fetch_ahead(&x[") == 2
 
 
+def test_looking_ahead_to_a_later_box(opencl):
+    problem = describe("depthwise_conv2d", TensorSpec((3, 16, 19, 19)), TensorSpec((16, 1, 3, 3)), padding=1)
+    info = replace(with_ptx(opencl), compute_units=1)
+    plan = checked_plan(opencl, problem, info, algorithm="staged", lookahead=1, planes=4)
+    assert "fetch_ahead(&x[" in plan.launches[0].code
+
+
 @pytest.mark.parametrize("slices", [8, 128])
 def test_teams_that_swap_registers(opencl, slices):
     problem = describe("layer_norm", TensorSpec((21, 1031)))

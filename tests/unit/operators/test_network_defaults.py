@@ -1,5 +1,7 @@
 """What the untuned kernels of a network's small layers look like on a GPU."""
 
+from dataclasses import replace
+
 import pytest
 
 import kernwright
@@ -29,3 +31,13 @@ def test_permuted_memory_is_walked_as_dense_memory_is():
         return launch.grid, launch.source.count("float4")
 
     assert body(TensorSpec((8, 3, 14, 14), strides=(588, 1, 42, 3))) == body(TensorSpec((8, 3, 14, 14)))
+
+
+@pytest.mark.parametrize("widest", [4, 16])
+@pytest.mark.parametrize(("side", "kernel", "stride"), [(19, 3, 1), (30, 3, 1), (27, 5, 2)])
+def test_a_work_item_takes_whole_rows_of_a_plane_that_is_no_multiple_of_four(side, kernel, stride, widest):
+    tensors = TensorSpec((64, 240, side, side)), TensorSpec((240, 1, kernel, kernel))
+    problem = kernwright.describe("depthwise_conv2d", *tensors, stride=stride, padding=kernel // 2)
+    config = Variants(problem, replace(GPU, max_vector_width=widest)).default
+    assert config["algorithm"] == "staged"
+    assert config["columns"] * config["vector_width"] >= problem.output.shape[-1]
