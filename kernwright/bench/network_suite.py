@@ -99,21 +99,13 @@ def _sample(spec: TensorSpec) -> HostArray:
 
 
 def measure(case: NetworkCase, device: Device, seconds: float, more: bool, peers: Sequence[str]) -> Case:
-    """Tunes for this long first, unless every layer is tuned and no `more` is wanted."""
-    with _model_file(case) as path:
-        model = load_onnx(path, dtype=None if case.dtype == "int8" else case.dtype, device=device)
-        if seconds and (more or _origin(model) != "tuned"):
-            model.tune(seconds)
-        [(name, spec)] = model.inputs.items()
-        x = _sample(spec)
-        inputs = {name: device.to_device(x)}
-        ours = Contender.on(device, lambda: model.run(inputs), lambda: model.run(inputs)[0].get())
-        others, expected = _contenders(peers, path, case, x, device), _expected(path, name, x)
-    for name, contender in {"tuned": ours, **others}.items():
-        assert contender.result is not None
-        limit = tolerance_of(model) * (1 if contender is ours else _PEER_SLACK)
-        if (error := error_of(contender.result(), expected)) > limit:
-            raise TuningError(f"the {name} output of {case.config_id} is off by {error:.2g} of its range")
+    """Tunes for this long first, unless every layer is tuned and no `more` is wanted.
+
+    No peer runs an int8 network on a GPU, so there it stands beside our own f16.
+    """
+    model, contenders = _checked_contenders(case, device, seconds, more, peers)
+    if case.dtype == "int8" and device.info.kind != "cpu":
+        contenders["our f16"] = _checked_contenders(case._replace(dtype="f16"), device, seconds, more, ())[1]["tuned"]
     layers = model._loaded.program.layers
     problems = [layer.step.problem for layer in layers]
     return Case(
@@ -122,8 +114,28 @@ def measure(case: NetworkCase, device: Device, seconds: float, more: bool, peers
         sum(problem.op.flops(problem) for problem in problems),
         {"layout": model.layout, "launches": len(each_call(model._loaded.plan))},
         _origin(model),
-        time_interleaved({"tuned": ours, **others}),
+        time_interleaved(contenders),
     )
+
+
+def _checked_contenders(
+    case: NetworkCase, device: Device, seconds: float, more: bool, peers: Sequence[str]
+) -> tuple[Model, dict[str, Contender]]:
+    with _model_file(case) as path:
+        model = load_onnx(path, dtype=None if case.dtype == "int8" else case.dtype, device=device)
+        if seconds and (more or _origin(model) != "tuned"):
+            model.tune(seconds)
+        [(name, spec)] = model.inputs.items()
+        x = _sample(spec)
+        inputs = {name: device.to_device(x)}
+        ours = Contender.on(device, lambda: model.run(inputs), lambda: model.run(inputs)[0].get())
+        contenders, expected = {"tuned": ours, **_contenders(peers, path, case, x, device)}, _expected(path, name, x)
+    for name, contender in contenders.items():
+        assert contender.result is not None
+        limit = tolerance_of(model) * (1 if contender is ours else _PEER_SLACK)
+        if (error := error_of(contender.result(), expected)) > limit:
+            raise TuningError(f"the {name} output of {case.config_id} is off by {error:.2g} of its range")
+    return model, contenders
 
 
 @contextmanager
