@@ -59,7 +59,8 @@ def configs_of(variants, algorithm, others=0):
     return guesses + random.Random(0).sample(every, min(others, len(every)))
 
 
-def check_ptx(device, problem, algorithm, others=0, wanted=None):
+def ptx_plans(device, problem, algorithm, others=0, wanted=None):
+    """Each as it is written, and as this device can run it."""
     is_real = device.info.has(Feature.PTX_WGMMA if algorithm == "warp_groups" else Feature.PTX_MMA)
     if not is_real and (device.info.api != "opencl" or not (device.info.kind == "cpu" or "Oclgrind" in device.name)):
         pytest.skip("the emulation needs OpenCL on a CPU")
@@ -68,8 +69,12 @@ def check_ptx(device, problem, algorithm, others=0, wanted=None):
     configs = (
         [variants.completed({ALGORITHM: algorithm, **wanted})] if wanted else configs_of(variants, algorithm, others)
     )
-    for config in configs:
-        check(device, problem, variants.plan(config) if is_real else emulated(variants.plan(config)))
+    return [(plan, plan if is_real else emulated(plan)) for plan in map(variants.plan, configs)]
+
+
+def check_ptx(device, problem, algorithm, others=0, wanted=None):
+    for _, plan in ptx_plans(device, problem, algorithm, others, wanted):
+        check(device, problem, plan)
 
 
 @each_product

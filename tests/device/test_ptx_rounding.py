@@ -6,29 +6,21 @@ import numpy as np
 import pytest
 
 from kernwright import TensorSpec, describe
-from kernwright.algorithms.variants import Variants
-from kernwright.core.device_info import Feature
 from kernwright.core.dtypes import F32
 from kernwright.core.epilogue import RESULT, Epilogue
 from kernwright.core.expression import cast, constant, load
 from kernwright.core.saturation import saturated
 from kernwright.runtime.executor import Executor
-from tests.device.test_matrix_units import HOPPER
-from tests.examples import as_gpu
-from tests.ptx_emulation import emulated
+from tests.device.test_integer_units import ptx_plans
 
 HALVES = np.float32([*np.arange(-300, 300, 0.5), 5e6, -5e6, 2e7, -2e7, 1e30, -1e30, np.inf, -np.inf])
 
 
-def computed(device, problem, inputs, mark, **wanted):
-    is_real = device.info.has(Feature.PTX_MMA)
-    if not is_real and (device.info.api, device.info.kind) != ("opencl", "cpu"):
-        pytest.skip("the emulation needs OpenCL on a CPU")
-    variants = Variants(problem, device.info if is_real else replace(as_gpu(device.info), features=HOPPER.features))
-    plan = variants.plan(variants.completed(wanted))
-    assert mark in plan.launches[-1].source
+def computed(device, problem, inputs, mark, algorithm, **wanted):
+    [(written, plan)] = ptx_plans(device, problem, algorithm, wanted=wanted)
+    assert mark in written.launches[-1].source
     arrays = [*map(device.to_device, inputs), device.allocate(problem.output)]
-    Executor(device, plan if is_real else emulated(plan)).run(arrays)
+    Executor(device, plan).run(arrays)
     return arrays[-1].get()
 
 
@@ -36,7 +28,7 @@ def finished(device, result, x, mark, width=8):
     """As the epilogue of a product that leaves x as it is."""
     a, b = np.float32([[1]]), x[None]
     problem = replace(describe("gemm", a, b), output=TensorSpec(b.shape, result.dtype), epilogue=Epilogue(result))
-    return computed(device, problem, [a, b], mark, algorithm="direct", vector_width=width)[0]
+    return computed(device, problem, [a, b], mark, "direct", vector_width=width)[0]
 
 
 @pytest.mark.parametrize(
@@ -69,4 +61,4 @@ def test_tensorflow_lite_s_two_roundings_with_any_bias(device, dtype, zero):
     quants = {"input_quant": (1, 0), "weight_quant": (scales, 0), "output_quant": (1, zero)}
     problem = describe("depthwise_conv2d", x, weights, bias, layout="NHWC", **quants)
     expected = problem.op.reference(problem, {"x": x, "weights": weights, "bias": bias})
-    np.testing.assert_array_equal(computed(device, problem, [x, weights, bias], "rescale_lifted"), expected)
+    np.testing.assert_array_equal(computed(device, problem, [x, weights, bias], "rescale_lifted", "dots"), expected)
