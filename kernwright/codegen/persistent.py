@@ -30,13 +30,12 @@ _PATIENCE, _WORK_PER_PAUSE = 4096, 64
 
 class _Phase(NamedTuple):
     launch: Launch
-    work: float | None
     #: What to pass for each of the launch's arguments. An offset that is always 0 is that number.
     values: list[Argument | int]
 
     @property
     def can_join(self) -> bool:
-        is_short = self.work is not None and self.work <= _MOST_WORK and not self.launch.flush
+        is_short = 0 < self.launch.work <= _MOST_WORK and not self.launch.flush
         return is_short and ItemFunction.fits(self.launch)
 
     @property
@@ -45,20 +44,15 @@ class _Phase(NamedTuple):
 
     def patience(self, workers: int) -> int:
         pieces = min(max(self.launch.grid[0], 1), _PIECES * workers)
-        return _PATIENCE + int(self.work or 0) // pieces // _WORK_PER_PAUSE
+        return _PATIENCE + int(self.launch.work) // pieces // _WORK_PER_PAUSE
 
 
-def with_persistent_kernels(
-    plan: Plan, works: Sequence[float | None], device: DeviceInfo, whole: Collection[Role] = ()
-) -> Plan:
-    """`works` has about the operations of each launch, or None for one that must stay as it is.
-
-    Buffers of the roles in `whole` will be whole allocations, so that the offsets in them are known.
-    """
+def with_persistent_kernels(plan: Plan, device: DeviceInfo, whole: Collection[Role] = ()) -> Plan:
+    """Buffers of the roles in `whole` will be whole allocations, so that the offsets in them are known."""
     named = {buffer.name: buffer for buffer in plan.buffers}
     values = ([_value(argument, named, whole) for argument in launch.arguments] for launch in plan.launches)
     launches, workers, worker_bytes = list[Launch](), device.compute_units, 0
-    for joins, stretch in groupby(map(_Phase, plan.launches, works, values), key=lambda own: own.can_join):
+    for joins, stretch in groupby(map(_Phase, plan.launches, values), key=lambda own: own.can_join):
         for run in _runs(list(stretch)) if joins else ([own] for own in stretch):
             launch, needed = _joined(run, workers) if len(run) > 1 else (run[0].launch, 0)
             launches.append(launch)

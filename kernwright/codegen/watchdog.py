@@ -22,7 +22,13 @@ def submission_limit(device: DeviceInfo) -> float:
 
 
 def within_watchdog(launches: Sequence[Launch], work: float, device: DeviceInfo) -> Sequence[Launch]:
-    """`work` is that of all the launches, in operations."""
+    """`work` is that of a whole call, in operations. Each of a call's launches gets an even share of it."""
+    launches = _cut(launches, work, device)
+    count = sum(not launch.once for launch in launches)
+    return [launch if launch.once else replace(launch, work=work / count) for launch in launches]
+
+
+def _cut(launches: Sequence[Launch], work: float, device: DeviceInfo) -> Sequence[Launch]:
     submissions = math.ceil(work / submission_limit(device))
     if submissions <= 1:
         return launches

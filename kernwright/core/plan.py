@@ -79,6 +79,8 @@ class Launch:
     flush: bool = False
     #: The passes that one work-item makes through all of its loops, or 0 where nobody has counted.
     loop_steps: int = 0
+    #: Its share of the operator's `work`, or 0 where nobody has counted.
+    work: float = 0
 
     @cached_property
     def code(self) -> str:

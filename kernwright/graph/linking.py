@@ -57,11 +57,7 @@ def link(schedule: Schedule, device: DeviceInfo, chosen: Chosen | None = None) -
 
 
 def persistent_plan(program: Program, device: DeviceInfo) -> Plan:
-    works: list[float | None] = [None for launch in program.plan.launches if launch.once]
-    for step, _, launches in program.layers:
-        op = step.problem.op
-        works += [op.work(step.problem) / len(launches) if op.built_in else None for _ in launches]
-    return with_persistent_kernels(program.plan, works, device, whole=("scratch", "weights", "prepared", "table"))
+    return with_persistent_kernels(program.plan, device, whole=("scratch", "weights", "prepared", "table"))
 
 
 def _in_submissions(launches: Sequence[Launch], layers: Sequence[Layer], device: DeviceInfo) -> list[Launch]:

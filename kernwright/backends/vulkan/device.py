@@ -14,6 +14,7 @@ from kernwright.backends.shader_device import (
     group_counts,
     textured_bindings,
 )
+from kernwright.backends.vulkan.batching import Batcher
 from kernwright.backends.vulkan.compiler import Compiler
 from kernwright.backends.vulkan.description import Description
 from kernwright.backends.vulkan.instance import Instance
@@ -59,6 +60,7 @@ class VulkanDevice(ShaderDevice):
                 queue = Queue(self._instance, self._description)
                 self._memory = Memory(queue, self.spare_limit)
                 self._placeholder = self._memory.allocate(MAX_ALIGNMENT)
+                self._batcher = Batcher(queue)
                 self._queue = queue
             return self._queue
 
@@ -77,19 +79,19 @@ class VulkanDevice(ShaderDevice):
         return digest([self.info.key, self.info.driver, launch.code], 32)
 
     def launchers(self, plan: Plan, binaries: Binaries | None) -> list[Launcher]:
-        queue, groups = self.queue, [self._groups(launch) for launch in plan.launches]
-        queue.check()
+        self.queue.check()
+        groups = [self._groups(launch) for launch in plan.launches]
         with self._building:
             pipelines = self._built(plan.launches, binaries)
         views = {buffer.name for buffer in plan.with_role("view")}
         nothing = self._placeholder.block, self._placeholder.start, MAX_ALIGNMENT, 0
         return [
-            Dispatch(queue, pipelines[_identity(launch)], launch, counts, views, nothing)
+            Dispatch(self._batcher, pipelines[_identity(launch)], launch, counts, views, nothing)
             for launch, counts in zip(plan.launches, groups, strict=True)
         ]
 
     def chain(self, launchers: Sequence[Any], fixed: Collection[Launcher] = ()) -> Callable[[], None]:
-        return Chain(self.queue, launchers, fixed)
+        return Chain(self._batcher, launchers, fixed)
 
     def seconds(self, launchers: Sequence[Any], turns: Iterable[object]) -> float:
         """All turns go into one command buffer, as a network's layers do, so the host's time does not count."""

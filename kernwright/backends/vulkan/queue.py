@@ -12,7 +12,7 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kernwright.backends.device import FORKED
@@ -54,6 +54,8 @@ class Queue:
         #: call, so they only add to this.
         self.garbage: collections.deque[Callable[[], None]] = collections.deque()
         self._waiting_garbage: collections.deque[tuple[int, list[Callable[[], None]]]] = collections.deque()
+        #: Command buffers that wait for the next submission, and go first in it. They count as submitted.
+        self.held: list[int] = []
         self._complaints = instance.complaints
         self._queue = answer("p", vk.GetDeviceQueue, self.handle, description.queue_family, 0)
         pool = structs.CommandPoolCreateInfo(flags=_RESETTABLE_BUFFERS, queueFamilyIndex=description.queue_family)
@@ -98,14 +100,21 @@ class Queue:
     def barrier(self, commands: int, earlier: int, later: int) -> None:
         self.vk.CmdPipelineBarrier(commands, earlier, later, 0, 1, _memory_barrier(earlier, later), 0, None, 0, None)
 
-    def submit(self, work: Any, fence: int = 0) -> None:
-        """`work` comes from `submission`. With None, the fence only marks the end of what was submitted before."""
-        self.check()
-        self.vk.QueueSubmit(self._queue, work is not None, work, fence)
+    def submit(self, commands: Sequence[int], fence: int = 0) -> None:
+        """With no commands, the fence only marks the end of what came before. Call `check` first."""
+        held, submit = self.held, self.vk.QueueSubmit
+        batch = _submission(*held, *commands)
+        # No call may stand between these lines: Ctrl-C could strike there, and the held work be lost or done twice.
+        self.held = []
+        try:
+            submit(self._queue, batch is not None, batch, fence)
+        except VulkanError:
+            self.held = held
+            raise
 
     def submit_once(self, commands: int, fence: int = 0) -> None:
         self.vk.EndCommandBuffer(commands)
-        self.submit(submission(array("p", [commands])), fence)
+        self.submit([commands], fence)
         self.garbage.append(functools.partial(self.spare_commands.append, commands))
 
     def new_fence(self) -> int:
@@ -148,7 +157,7 @@ class Queue:
     def _mark(self) -> tuple[int, list[Callable[[], None]]]:
         self.check()
         fence, garbage = self.new_fence(), [self.garbage.popleft() for _ in range(len(self.garbage))]
-        self.submit(None, fence)
+        self.submit((), fence)
         return fence, garbage
 
     def _dispose(self, fence: int, garbage: list[Callable[[], None]]) -> None:
@@ -164,9 +173,11 @@ class Queue:
                 self.lock.release()
 
 
-def submission(commands: Any) -> Any:
-    """For a C array of command buffers, whose items may change between uses."""
-    return ctypes.byref(structs.SubmitInfo(commandBufferCount=len(commands), pCommandBuffers=commands))
+@functools.lru_cache(maxsize=256)
+def _submission(*commands: int) -> Any:
+    if not commands:
+        return None
+    return ctypes.byref(structs.SubmitInfo(commandBufferCount=len(commands), pCommandBuffers=array("p", commands)))
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import itertools
+import math
 import struct
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -12,10 +13,11 @@ from kernwright.backends import shader_device
 from kernwright.backends.device import Launcher
 from kernwright.backends.shader_device import bound_arguments, bound_range, check_local_size, textured_bindings
 from kernwright.backends.vulkan import structs
+from kernwright.backends.vulkan.batching import Batcher
 from kernwright.backends.vulkan.features import COMPUTE_STAGE
 from kernwright.backends.vulkan.memory import Block
 from kernwright.backends.vulkan.pipeline import Pipeline
-from kernwright.backends.vulkan.queue import COMPUTE, Queue, submission
+from kernwright.backends.vulkan.queue import COMPUTE, Queue
 from kernwright.backends.vulkan.structs import array
 from kernwright.codegen.dialect import round_up
 from kernwright.core.plan import Launch
@@ -44,7 +46,7 @@ class Dispatch(Launcher):
 
     def __init__(
         self,
-        queue: Queue,
+        batcher: Batcher,
         pipeline: Pipeline,
         launch: Launch,
         groups: tuple[int, ...],
@@ -52,13 +54,15 @@ class Dispatch(Launcher):
         nothing: Binding,
     ) -> None:
         check_local_size(launch, pipeline.interface.local_size)
-        self._queue, self._pipeline, self._groups, self._nothing = queue, pipeline, groups, nothing
+        self._batcher, self._pipeline, self._groups, self._nothing = batcher, pipeline, groups, nothing
+        self.work = launch.work or math.inf
         self._textured, self._textures = textured_bindings(launch), list[tuple[int, int]]()
         self._arguments = [
             (name, is_pointer, name in views, at in self._textured)
             for at, (name, is_pointer) in enumerate(bound_arguments(launch))
         ]
-        self._info, self._alignment = queue.description.info, queue.description.binding_alignment
+        description = batcher.queue.description
+        self._info, self._alignment = description.info, description.binding_alignment
         self.bindings: tuple[Binding, ...] = ()
 
     @property
@@ -66,7 +70,7 @@ class Dispatch(Launcher):
         return Step(self._pipeline, self._groups, self.bindings, self._textures)
 
     def enqueue(self, events: Sequence[Any] | None) -> None:
-        Chain(self._queue, [self])()
+        Chain(self._batcher, [self])()
 
     def bind(self, arrays: Mapping[str, Any]) -> None:
         self.bindings = tuple([self._binding(arrays[name], *kind) for name, *kind in self._arguments])
@@ -166,21 +170,21 @@ class _Segment:
 class Chain:
     """Starts launches with one submission. New arguments cost a recording of only the launches that are not `fixed`."""
 
-    def __init__(self, queue: Queue, launchers: Sequence[Dispatch], fixed: Collection[Launcher] = ()) -> None:
-        self._queue = queue
+    def __init__(self, batcher: Batcher, launchers: Sequence[Dispatch], fixed: Collection[Launcher] = ()) -> None:
+        self._batcher, queue = batcher, batcher.queue
         runs = [(stays, _Segment(queue, own)) for stays, own in itertools.groupby(launchers, set(fixed).__contains__)]
         self._segments = list(enumerate(segment for _, segment in runs))
         self._changing = [(at, segment) for at, (stays, segment) in enumerate(runs) if not stays]
         self._to_look_up = self._segments
-        self._commands = array("p", [None] * len(runs))
-        self._work = submission(self._commands)
+        self._commands = [0] * len(runs)
+        self._work = sum(launcher.work for launcher in launchers)
 
     def __call__(self) -> None:
-        with self._queue.lock:
+        with self._batcher.queue.lock:
             for at, segment in self._to_look_up:
                 self._commands[at] = segment.commands()
             self._to_look_up = self._changing
-            self._queue.submit(self._work)
+            self._batcher.start(self._commands, self._work)
 
 
 def timed(queue: Queue, runs: Sequence[Sequence[Step]]) -> float:
@@ -189,7 +193,7 @@ def timed(queue: Queue, runs: Sequence[Sequence[Step]]) -> float:
     with queue.lock:
         pool = queue.create(structs.QueryPoolCreateInfo(queryType=_TIMESTAMP_QUERY, queryCount=2))
         recording = Recording(queue, runs, pool)
-        queue.submit(submission(array("p", [recording.commands])))
+        queue.submit([recording.commands])
     queue.finish()
     vk.GetQueryPoolResults(queue.handle, pool, 0, 2, ctypes.sizeof(ticks), ticks, 8, _WAIT_FOR_64_BITS)
     queue.garbage.append(functools.partial(vk.DestroyQueryPool, queue.handle, pool, None))

@@ -122,9 +122,7 @@ class Checkers:
 
 def _as_persistent(plan: Plan, job: Job) -> Plan:
     """It is all computed twice, since a lone launch would be joined with nothing."""
-    launches = (*plan.launches, *each_call(plan))
-    works = [None if own.once else job.problem.op.work(job.problem) for own in launches]
-    return with_persistent_kernels(Plan(plan.buffers, launches), works, job.info)
+    return with_persistent_kernels(Plan(plan.buffers, (*plan.launches, *each_call(plan))), job.info)
 
 
 def _verified(process: Process, problem: Problem, plan: Plan) -> tuple[Measurement, dict[str, bytes]]:

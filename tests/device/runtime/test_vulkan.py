@@ -12,23 +12,14 @@ import pytest
 import kernwright
 from kernwright import ops
 from kernwright.backends.vulkan import recording, transfers
-from kernwright.backends.vulkan.device import VulkanDevice
 from kernwright.backends.vulkan.functions import DEVICE_LOST
 from kernwright.core.errors import BuildError, DeviceError
-from kernwright.core.plan import Argument, Buffer, Launch, Plan
+from kernwright.core.plan import Buffer
 from kernwright.core.tensor import TensorSpec
 from kernwright.runtime.executor import Executor
 from kernwright.runtime.network_executor import NetworkExecutor
 from tests.back_ends import device_with, in_new_process
-
-SHADER = """#version 450
-layout(local_size_x = 1) in;
-layout(binding = 0) readonly buffer x_block { int x[]; };
-layout(binding = 1) buffer y_block { int y[]; };
-layout(push_constant) uniform offsets { int x_offset; int y_offset; };
-void main() { y[y_offset] = %s; }
-"""
-ONE = TensorSpec(1, "int32")
+from tests.vulkan_plans import ONE, launch, opened_again, plan_of
 
 
 @pytest.fixture
@@ -38,17 +29,7 @@ def vulkan():
 
 @pytest.fixture
 def own(vulkan):
-    """The device, opened once more, for a test that counts its objects or breaks it."""
-    return VulkanDevice(vulkan._instance, vulkan._description, vulkan._compiler, vulkan.address)
-
-
-def launch(value, source="x", target="y"):
-    arguments = tuple(Argument(kind, name) for name in (source, target) for kind in ("buffer", "offset"))
-    return Launch("by_hand", SHADER % value, arguments, (1, 1), (1, 1))
-
-
-def plan_of(*launches, more=()):
-    return Plan((Buffer("x", "input", ONE), Buffer("y", "output", ONE), *more), launches)
+    return opened_again(vulkan)
 
 
 def result_of(device, plan, binaries=None):
