@@ -70,6 +70,9 @@ class VulkanDevice(ShaderDevice):
             self._memory.take_back()
         queue.finish()
 
+    def flush(self) -> None:
+        self.queue.flush()
+
     def _buffer(self, size: int, reusable: bool) -> Allocation:
         self.queue.check()
         return self._memory.allocate(size)

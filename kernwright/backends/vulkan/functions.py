@@ -50,6 +50,7 @@ SIGNATURES = {
     "GetBufferMemoryRequirements": "- pqp",
     "GetDeviceProcAddr": "p ps",
     "GetDeviceQueue": "- puup",
+    "GetFenceStatus": "r pq",
     "GetPhysicalDeviceCooperativeMatrixPropertiesKHR": "r ppp",
     "GetPhysicalDeviceFeatures2": "- pp",
     "GetPhysicalDeviceMemoryProperties": "- pp",
@@ -60,12 +61,13 @@ SIGNATURES = {
     "GetQueryPoolResults": "r pquuzpqu",
     "MapMemory": "r pqqqup",
     "QueueSubmit": "r pupq",
+    "ResetCommandBuffer": "r pu",
     "ResetFences": "r pup",
     "UpdateDescriptorSets": "- pupup",
     "WaitForFences": "r pupuq",
 }
 
-TIMEOUT = 2
+SUCCESS = 0
 OUT_OF_MEMORY = (-1, -2)
 DEVICE_LOST = -4
 _ERRORS = {

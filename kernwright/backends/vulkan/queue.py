@@ -18,7 +18,7 @@ from typing import Any
 from kernwright.backends.device import FORKED
 from kernwright.backends.vulkan import structs
 from kernwright.backends.vulkan.description import Description
-from kernwright.backends.vulkan.functions import DEVICE_LOST, TIMEOUT, Functions, VulkanError, answer
+from kernwright.backends.vulkan.functions import DEVICE_LOST, SUCCESS, Functions, VulkanError, answer
 from kernwright.backends.vulkan.instance import Instance
 from kernwright.backends.vulkan.structs import array
 from kernwright.core.errors import DeviceError
@@ -54,7 +54,7 @@ class Queue:
         #: call, so they only add to this.
         self.garbage: collections.deque[Callable[[], None]] = collections.deque()
         self._waiting_garbage: collections.deque[tuple[int, list[Callable[[], None]]]] = collections.deque()
-        #: Command buffers that wait for the next submission, and go first in it. They count as submitted.
+        #: Command buffers that go first in the next submission, which starts a new list. They count as submitted.
         self.held: list[int] = []
         self._complaints = instance.complaints
         self._queue = answer("p", vk.GetDeviceQueue, self.handle, description.queue_family, 0)
@@ -93,6 +93,7 @@ class Queue:
         vk, spare = self.vk, self.spare_commands
         request = ctypes.byref(self._allocation)
         commands: int = spare.pop() if spare else answer("p", vk.AllocateCommandBuffers, self.handle, request)
+        vk.ResetCommandBuffer(commands, 0)  # An error or Ctrl-C may have left it half recorded.
         vk.BeginCommandBuffer(commands, self._beginning)
         self.barrier(commands, COMPUTE | TRANSFER, COMPUTE | TRANSFER)
         return commands
@@ -112,6 +113,11 @@ class Queue:
             self.held = held
             raise
 
+    def flush(self) -> None:
+        with self.lock:
+            if self.held:
+                self.submit(())
+
     def submit_once(self, commands: int, fence: int = 0) -> None:
         self.vk.EndCommandBuffer(commands)
         self.submit([commands], fence)
@@ -125,13 +131,16 @@ class Queue:
         self.vk.ResetFences(self.handle, 1, ctypes.byref(ctypes.c_uint64(fence)))
         self._spare_fences.append(fence)
 
-    def has_passed(self, fence: int, nanoseconds: int = 0) -> bool:
+    def has_passed(self, fence: int) -> bool:
+        return bool(self.vk.GetFenceStatus(self.handle, fence) == SUCCESS)
+
+    def _passes_within(self, fence: int, nanoseconds: int) -> bool:
         handle = ctypes.byref(ctypes.c_uint64(fence))
-        return bool(self.vk.WaitForFences(self.handle, 1, handle, True, nanoseconds) != TIMEOUT)
+        return bool(self.vk.WaitForFences(self.handle, 1, handle, True, nanoseconds) == SUCCESS)
 
     def wait(self, fence: int) -> None:
         polled_until = time.perf_counter() + _POLL_SECONDS[self.description.info.kind]
-        while not self.has_passed(fence, _WAIT_NANOSECONDS * (time.perf_counter() > polled_until)):
+        while not self._passes_within(fence, _WAIT_NANOSECONDS * (time.perf_counter() > polled_until)):
             self.check()
         self.check()
 
@@ -169,7 +178,7 @@ class Queue:
         """A driver's threads may crash if the process unloads it under them."""
         with contextlib.suppress(DeviceError):
             if self._process == os.getpid() and self.lock.acquire(timeout=1):
-                self.has_passed(self._mark()[0], _EXIT_NANOSECONDS)
+                self._passes_within(self._mark()[0], _EXIT_NANOSECONDS)
                 self.lock.release()
 
 

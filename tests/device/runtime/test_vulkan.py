@@ -187,3 +187,15 @@ def test_asking_without_a_part_says_what_to_install(vulkan, removal, package):
             print(error)
     """
     assert f"apt-get install {package}" in in_new_process(code)
+
+
+def test_a_call_that_is_interrupted_while_it_records_harms_no_later_one(own, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(own.queue.vk, "CmdDispatch", interrupt)
+        result_of(own, plan_of(launch("1")))
+    gc.collect()
+    own.finish()
+    assert [result_of(own, plan_of(launch(f"x[x_offset] + {more}"))) for more in range(2)] == [3, 4]

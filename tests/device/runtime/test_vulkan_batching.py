@@ -8,6 +8,7 @@ import pytest
 
 import kernwright
 from kernwright import TensorSpec
+from kernwright.algorithms.variants import Variants
 from kernwright.backends.vulkan import batching
 from kernwright.backends.vulkan.functions import VulkanError
 from kernwright.core.errors import DeviceError
@@ -25,7 +26,7 @@ class Busy:
         queue, batcher = self.device.queue, self.device._batcher
         self.y = self.number(0)
         has_passed, self._submit = queue.has_passed, queue.vk.QueueSubmit
-        queue.has_passed = lambda fence, *wait: fence not in batcher._fences and has_passed(fence, *wait)
+        queue.has_passed = lambda fence: fence not in batcher._fences and has_passed(fence)
         queue.vk.QueueSubmit = self.submit
         #: The command buffers in each submission.
         self.sizes, self.submitted, self.refuses = [], threading.Semaphore(0), False
@@ -42,10 +43,8 @@ class Busy:
 
     def run(self, calls, work=1):
         """Each call adds one to y. It returns the sizes of the submissions so far."""
-        executor, x = (
-            Executor(self.device, plan_of(replace(launch("y[y_offset] + 1"), work=work))),
-            self.device.empty((1,), "int32"),
-        )
+        executor = Executor(self.device, plan_of(replace(launch("y[y_offset] + 1"), work=work)))
+        x = self.device.empty((1,), "int32")
         # The lock keeps leftovers from being submitted in between.
         with self.device.queue.lock:
             for _ in range(calls):
@@ -72,7 +71,8 @@ def test_only_short_calls_share_a_submission(busy, calls, work, sizes):
     assert busy.y.get()[0] == calls
 
 
-def test_an_idle_device_gets_each_call_at_once():
+def test_an_idle_device_gets_each_call_at_once(monkeypatch):
+    monkeypatch.setattr(batching, "_GATHERING_SECONDS", 0)
     device = opened_again(device_with("vulkan"))
     kernel = kernwright.prepare(kernwright.describe("softmax", TensorSpec((2, 8))), device)
     x = device.to_device(np.ones((2, 8), "f"))
@@ -80,7 +80,24 @@ def test_an_idle_device_gets_each_call_at_once():
         kernel(x)
         assert not device.queue.held
         device.finish()
-    assert 0 < sum(own.work for own in kernel._plan.launches) == kernel.problem.op.work(kernel.problem)
+
+
+def test_the_launches_of_a_call_share_its_work():
+    problem = kernwright.describe("gemm", TensorSpec((64, 512)), kernwright.constant(np.ones((512, 64), "f")))
+    variants = Variants(problem, device_with("vulkan").info)
+    for config in variants.starting_points():
+        launches = variants.plan(variants.completed(config)).launches
+        assert [own.work > 0 for own in launches] == [not own.once for own in launches]
+        assert sum(own.work for own in launches) == pytest.approx(problem.op.work(problem))
+
+
+def test_a_launch_that_asks_for_it_ends_a_submission(busy):
+    short = replace(launch("y[y_offset] + 1"), work=1)
+    executor = Executor(busy.device, plan_of(*[replace(short, flush=True)] * 3))
+    with busy.device.queue.lock:
+        busy.run(3)
+        executor.run([busy.device.empty((1,), "int32"), busy.y])
+        assert busy.sizes == [1, 1, 2, 1, 1]
 
 
 def test_held_calls_start_though_nobody_waits(busy):
