@@ -207,9 +207,14 @@ def back_ends():
         replace(case, seconds={**case.seconds, "OpenCL": opencl[case.config_id]})
         for case in cases("h100-gles", "memory")
     ]
-    vulkan = cases("h200-vulkan", "memory")
+    [gemm] = cases("h200-vulkan", "gemm")
+    rate = f"{gemm.flops / gemm.seconds['tuned'] / 1e12:.0f} TFLOP/s"
     return summary_table(
-        [("Vulkan, H200: `memory`", vulkan, "OpenCL"), ("OpenGL ES, H100: `memory`, f32", gles, "OpenCL")]
+        [
+            ("Vulkan, H200: `memory`", cases("h200-vulkan", "memory"), "OpenCL"),
+            (f"Vulkan, H200: `gemm`, f16, 4096³, at {rate}", [gemm], "OpenCL"),
+            ("OpenGL ES, H100: `memory`, f32", gles, "OpenCL"),
+        ]
     )
 
 
