@@ -139,9 +139,13 @@ def test_a_program_may_end_with_calls_held():
     device_with("vulkan")
     code = """
         import numpy as np, kernwright
-        x = kernwright.get_device("vulkan").to_device(np.ones((64, 4096), "f"))
+        from kernwright.backends.vulkan import batching
+        batching._GATHERING_SECONDS = batching._LOOK_SECONDS = 1000
+        device = kernwright.get_device("vulkan")
+        x = device.to_device(np.ones((64, 4096), "f"))
         for _ in range(10):
             y = kernwright.ops.softmax(x)
+        assert device.queue.held
         print(y.shape)
     """
     assert in_new_process(code) == "(64, 4096)\n"
